@@ -1,9 +1,9 @@
 //! The inside of the `fabcheck` binary, split out for its tests. The interface is the command line and the JSON: this
 //! crate promises no Rust API.
 
+pub mod analysis;
 pub mod cli;
 pub mod cluster;
-pub mod compare;
 pub mod host;
 pub mod model;
 pub mod parse;
@@ -14,4 +14,5 @@ pub mod rules;
 pub mod supervise;
 #[allow(unsafe_code)]
 pub mod sys;
+pub mod text;
 pub mod worker;

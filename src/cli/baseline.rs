@@ -5,7 +5,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 
 use super::flags::JudgeFlags;
-use crate::compare::{self, DEFAULT_TOLERANCE_PERCENT};
+use crate::analysis::compare::{
+    DEFAULT_TOLERANCE_PERCENT, {self},
+};
 use crate::model::{Bundle, Status};
 use crate::{parse, rules};
 

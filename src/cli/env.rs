@@ -8,7 +8,9 @@ use super::output::OutputFlags;
 use super::{Exit, live, new_bundle};
 use crate::model::{Bundle, Facts, NcclVersion, Node, Origin, Request, Setting};
 use crate::parse::input::{CONFIG_LIMIT, read_bytes};
-use crate::parse::settings::{self, Found, Kind};
+use crate::parse::settings::{
+    Found, Kind, {self},
+};
 use crate::rules::settings::COMMAND;
 use crate::{parse, rules};
 

@@ -9,7 +9,7 @@ use super::baseline::{Tolerance, require_evidence};
 use super::flags::{Demands, JudgeFlags};
 use super::output::OutputFlags;
 use super::{Exit, new_bundle, redaction};
-use crate::compare::fleet::{Sample, Survey, samples};
+use crate::analysis::compare::fleet::{Sample, Survey, samples};
 use crate::model::Request;
 use crate::rules::{files, settings};
 use crate::{parse, rules};

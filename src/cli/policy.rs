@@ -3,7 +3,9 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 
 use super::{Exit, output};
-use crate::parse::policy::{self, BUILT_IN};
+use crate::parse::policy::{
+    BUILT_IN, {self},
+};
 
 /// List the built-in policies, or check and print one
 #[derive(clap::Args)]

@@ -2,7 +2,9 @@ use anyhow::{Context, Result};
 use itertools::Itertools;
 
 use super::{Exit, output};
-use crate::rules::{self, Area, Rule};
+use crate::rules::{
+    Area, Rule, {self},
+};
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Format {

@@ -9,7 +9,9 @@ use crate::model::{
     Bundle, Check, CheckStatus, Cluster, Facts, Library, Member, Node, Origin, Part, Presence, Request, Severity,
     Summary, TaskRank,
 };
-use crate::rules::{self, Scope};
+use crate::rules::{
+    Scope, {self},
+};
 
 /// Up to this many nodes all send their evidence in full. In a larger cluster, this many suspects do.
 pub const MOST_IN_FULL: usize = 16;

@@ -6,12 +6,12 @@ use std::time::{Duration, Instant};
 use itertools::Itertools;
 
 use super::evidence::Gathered;
-use super::hub::{Heard, Hub};
-use super::message::{Hello, Order, Report, Seat};
-use super::plan;
-use crate::model::{Bundle, Presence, Rank, Share, Span, TaskRank, Trial};
-use crate::report::words::some_of;
-use crate::rules::across::assess::went_wrong;
+use super::message::{Hello, Order, Report};
+use super::server::{Heard, Hub};
+use crate::analysis::cluster::status::went_wrong;
+use crate::model::{Bundle, Presence, Share, TaskRank, Trial};
+use crate::plan::cluster as plan;
+use crate::text::some_of;
 
 const TICK: Duration = Duration::from_millis(50);
 /// What gathering may take of the two seconds that follow `--timeout`, or a signal.
@@ -106,21 +106,7 @@ impl Leader {
         let cluster = &mut self.gathered.cluster;
         self.round_start = cluster.trials.len();
         tracing::debug!("round {}: {} trials of kind {:?}", trials[0].round, trials.len(), trials[0].kind);
-        let mut seats: BTreeMap<TaskRank, Vec<Seat>> = BTreeMap::new();
-        for (group, trial) in (self.round_start as u64..).zip(&trials) {
-            let ranks_of = |&it: &TaskRank| if trial.rail.is_some() { 1 } else { cluster.members[it].profile.ranks };
-            let nodes = trial.members.iter().map(|&member| cluster.name(member).into()).collect();
-            let ranks = trial.members.iter().map(ranks_of).fold(0, u32::saturating_add);
-            let shared_gpus = trial.members.iter().any(|&member| cluster.members[member].shares_gpu);
-            let largest_bytes =
-                trial.members.iter().map(|&it| cluster.members[it].profile.largest_bytes).min().unwrap_or(0);
-            let span = Span { group, first_rank: Rank(0), ranks, nodes };
-            let mut seat = Seat { span, rail: trial.rail, purpose: trial.purpose, shared_gpus, largest_bytes };
-            for member in &trial.members {
-                seats.entry(*member).or_default().push(seat.clone());
-                seat.span.first_rank.0 = seat.span.first_rank.0.saturating_add(ranks_of(member));
-            }
-        }
+        let seats = plan::assignments(cluster, &trials);
         cluster.trials.extend(trials);
         for (member, seats) in seats {
             self.ask(member, &Order::Round(seats));

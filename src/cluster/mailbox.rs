@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
+use super::client::Uplink;
 use super::link::Broken;
 use super::message::{Order, Report};
-use super::uplink::Uplink;
 use crate::supervise::Exchange;
 
 pub struct Mailbox {

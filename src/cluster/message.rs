@@ -3,7 +3,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Node, Profile, Purpose, Share, Span, TaskRank};
+use crate::model::{Node, Profile, Share, TaskRank};
+use crate::plan::cluster::RankAssignment;
 
 /// A member's first message.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -17,18 +18,6 @@ pub struct Hello {
     pub boot_id: String,
 }
 
-/// A member's place in a trial. The span's group is the trial's index.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Seat {
-    pub span: Span,
-    pub rail: Option<usize>,
-    pub purpose: Purpose,
-    /// Speed will not be judged, so small messages will do.
-    pub shared_gpus: bool,
-    /// The largest message that fits on every member.
-    pub largest_bytes: u64,
-}
-
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum Order {
     Welcome,
@@ -36,7 +25,7 @@ pub enum Order {
     /// Do the node's own run.
     Examine,
     /// Take these seats, side by side.
-    Round(Vec<Seat>),
+    Round(Vec<RankAssignment>),
     UniqueId {
         group: u64,
         id: Vec<u8>,

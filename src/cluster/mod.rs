@@ -1,16 +1,15 @@
 //! Jobs of several tasks. A launcher starts one fabcheck on each node, and they meet over TCP at rank 0. There a
 //! leader thread plans the trials; every task, rank 0 too, is a member that runs them.
 
+pub mod client;
 pub mod evidence;
 mod hostlist;
-pub mod hub;
 pub mod launcher;
 pub mod leader;
 mod link;
 pub mod mailbox;
+pub mod member;
 pub mod message;
-pub mod plan;
-pub mod seat;
-pub mod uplink;
+pub mod server;
 
 pub const MOST_TASKS: usize = 65_536;

@@ -1,7 +1,9 @@
 //! What NVIDIA's kernel module shows without NVML.
 
 use std::fs::File;
-use std::io::{self, ErrorKind};
+use std::io::{
+    ErrorKind, {self},
+};
 
 use super::{entries, read_trimmed, system_path};
 use crate::model::BusId;

@@ -1,7 +1,9 @@
 //! Follows `/dev/kmsg`.
 
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, ErrorKind};
+use std::io::{
+    BufRead, BufReader, ErrorKind, {self},
+};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 

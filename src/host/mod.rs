@@ -1,4 +1,4 @@
-//! Reads sysfs, procfs and the kernel log. Only workers come here, since a sick driver can block any such read.
+//! Reads sysfs, procfs and the kernel log. Only workers read a driver's files, since a sick driver can block the read.
 
 pub mod driver;
 pub mod kernel_log;

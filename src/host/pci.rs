@@ -1,7 +1,9 @@
 //! GPUs, NVSwitches, network adapters and the bridges above them, from `/sys/bus/pci`.
 
 use std::collections::BTreeMap;
-use std::fs::{self, File};
+use std::fs::{
+    File, {self},
+};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 

@@ -17,9 +17,9 @@ pub fn system_path(path: &str) -> PathBuf {
 }
 
 /// The reverse of [`system_path`], so that two runs on one simulated machine record the same path.
-pub fn without_sysroot(path: &str) -> String {
-    let inside = sysroot().and_then(|root| Path::new(path).strip_prefix(Path::new(&root).canonicalize().ok()?).ok());
-    inside.map_or(path.into(), |inside| format!("/{}", inside.display()))
+pub fn without_sysroot(path: String) -> String {
+    let inside = sysroot().and_then(|root| Path::new(&path).strip_prefix(Path::new(&root).canonicalize().ok()?).ok());
+    inside.map(|inside| format!("/{}", inside.display())).unwrap_or(path)
 }
 
 /// A one-value file, as in sysfs. `None` if it is missing, unreadable or empty.

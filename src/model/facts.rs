@@ -169,6 +169,12 @@ impl Facts {
         self.gaps.iter().find(|gap| gap.source == source).map(|gap| gap.reason.as_str())
     }
 
+    /// MIG, confidential computing and a reduced NVLink mode turn links off or slow them on purpose.
+    pub fn is_restricted(&self, gpu: impl Into<GpuId>) -> bool {
+        self.gpu(gpu)
+            .is_some_and(|it| [it.mig, it.confidential_computing, it.reduced_nvlink_mode].contains(&Some(true)))
+    }
+
     pub fn in_virtual_machine(&self) -> bool {
         self.system.iter().any(|system| system.virtual_machine == Some(true))
     }

@@ -33,14 +33,6 @@ pub struct Gpu {
     pub error: Option<VendorError>,
 }
 
-impl Gpu {
-    /// Desktop and workstation cards may lack peer access, and sit in narrow slots, by design.
-    pub fn is_data_centre(&self) -> Option<bool> {
-        let name = self.name.as_ref()?.to_ascii_lowercase();
-        Some(!["geforce", "titan", "quadro", "rtx", "gtx"].iter().any(|family| name.contains(family)))
-    }
-}
-
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum ComputeMode {

@@ -4,14 +4,15 @@ use std::collections::BTreeMap;
 
 use itertools::Itertools;
 
-use super::{Regressed, Round, Task, usable};
+use super::{Regressed, Round, Task};
+use crate::analysis::incident::{Incident, Symptom};
+use crate::analysis::speed::Speed;
+use crate::analysis::usable::{largest_fitting_bytes, unsupported};
+use crate::analysis::{suspects, usable};
 use crate::model::{
-    Attempt, Collective, CollectiveJob, DataType, GpuIndex, Job, Layout, Library, NcclVersion, Node, Operation,
-    Purpose, Reduction, Request, Stage, Sweep, SweepRequest,
+    Attempt, Collective, CollectiveJob, GpuIndex, Job, Layout, Library, Node, Operation, Purpose, Request, Stage,
+    Sweep, SweepRequest,
 };
-use crate::rules::incident::{Incident, Symptom};
-use crate::rules::speed::Speed;
-use crate::rules::suspects;
 
 /// One at a time, on the smallest set that fails.
 pub const SETTINGS_TO_TRY: [(&str, &str); 5] = [
@@ -61,33 +62,6 @@ fn base_job(request: &Request, node: &Node, usable: &[GpuIndex]) -> Option<Colle
     });
     sweeps.retain(|sweep| unsupported(node, sweep.operation, &gpus).is_none());
     (!gpus.is_empty() && !sweeps.is_empty()).then(|| CollectiveJob { gpus, sweeps, ..CollectiveJob::default() })
-}
-
-/// Why NCCL would refuse the operation, which is no fault of the node.
-pub fn unsupported(node: &Node, operation: Operation, gpus: &[GpuIndex]) -> Option<&'static str> {
-    let before_hopper = |&gpu: &GpuIndex| {
-        node.facts.gpu(gpu).and_then(|gpu| gpu.compute_capability).is_some_and(|capability| capability < 90)
-    };
-    let reasons = [
-        (
-            node.facts.nccl_version().is_some_and(|version| version < NcclVersion::new(2, 24, 0)),
-            "NCCL has them only from 2.24",
-        ),
-        (operation.collective.reduces() && gpus.iter().any(before_hopper), "NCCL reduces them only from Hopper on"),
-        (operation.reduction == Reduction::Avg && gpus.len() == 1, "NCCL cannot average them on one rank"),
-    ];
-    let is_fp8 = matches!(operation.data_type, DataType::F8e4m3 | DataType::F8e5m2);
-    reasons.into_iter().find(|&(applies, _)| is_fp8 && applies).map(|(_, why)| why)
-}
-
-/// The largest message for which each rank has room for two buffers, beside its context and NCCL's own memory.
-pub fn largest_fitting_bytes(node: &Node, gpus: &[GpuIndex]) -> u64 {
-    let room = |(gpu, ranks): (&GpuIndex, usize)| {
-        let used = node.facts.states_of(*gpu).next().and_then(|state| state.used_memory_bytes).unwrap_or(0);
-        let free = node.facts.gpu(*gpu)?.memory_bytes?.saturating_sub(used) / ranks as u64;
-        Some((free - (free / 4).min(4 * GIB)) / 2)
-    };
-    gpus.iter().counts().into_iter().filter_map(room).min().unwrap_or(u64::MAX)
 }
 
 /// Small sizes for correctness, where NCCL uses other protocols, then the three that are judged for speed.

@@ -4,13 +4,14 @@ use std::collections::BTreeSet;
 
 use itertools::Itertools;
 
-use super::{Regressed, Round, Task, tournament, usable};
+use super::{Regressed, Round, Task};
+use crate::analysis::links::{Hop, Links};
+use crate::analysis::speed::{SLOWEST_PEER_LATENCY_NS, Speed, standing_copies, standing_latencies};
+use crate::analysis::suspects::touches;
+use crate::analysis::{tournament, usable};
 use crate::model::{
     Batch, Company, CopyJob, Direction, Engine, GpuIndex, Job, Node, Part, Purpose, Request, Route, Transfer,
 };
-use crate::rules::links::{Hop, Links};
-use crate::rules::speed::{SLOWEST_PEER_LATENCY_NS, Speed, standing_copies, standing_latencies};
-use crate::rules::suspects::touches;
 
 /// Each one costs a stall and a round of canaries.
 const MOST_BROKEN_ATTEMPTS: usize = 4;

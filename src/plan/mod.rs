@@ -1,16 +1,16 @@
 //! What to measure next. It is a pure function of the evidence so far, and drives stages, retests and isolation alike.
 
+pub mod cluster;
 mod collectives;
 mod copies;
-pub mod isolate;
+pub mod offer;
 mod regressed;
-pub mod tournament;
-pub mod usable;
 
-pub use collectives::{SETTINGS_TO_TRY, largest_fitting_bytes, unsupported};
+pub use collectives::SETTINGS_TO_TRY;
 use itertools::Itertools;
 use regressed::Regressed;
 
+use crate::analysis::usable;
 use crate::model::{Attempt, Bundle, GpuIndex, Job, Layout, Moment, Node, Outcome, Purpose, Stage};
 
 #[derive(Debug, Clone, PartialEq)]

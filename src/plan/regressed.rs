@@ -1,7 +1,9 @@
 //! The figures that fall short of the baseline. Like any slow result, they are measured again before they count.
 
-use crate::compare::baseline;
-use crate::compare::shortfall::{self, Shift};
+use crate::analysis::compare::baseline;
+use crate::analysis::compare::shortfall::{
+    Shift, {self},
+};
 use crate::model::{Bundle, CollectiveResult, Layout, Route, Test, Transfer};
 
 pub struct Regressed(Vec<Shift>);

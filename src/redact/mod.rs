@@ -7,11 +7,10 @@ mod pseudonym;
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result};
-use serde_json::Value;
-
 pub use names::Kind;
 use names::Names;
 use pseudonym::Key;
+use serde_json::Value;
 
 use crate::model::{Bundle, Redaction};
 

@@ -11,6 +11,7 @@ use regex::{Captures, Regex};
 use serde_json::Value;
 
 use super::pseudonym::Key;
+use crate::analysis::gpu_model;
 use crate::model::{Bundle, Node};
 use crate::rules;
 
@@ -154,7 +155,7 @@ fn tells_something(name: &str) -> bool {
         let mut terms =
             String::from("localhost root rank nvidia ubuntu unknown environment users home nic pair config log logs ");
         // The rules read a GPU's model from its name.
-        terms += "v100 a100 a800 h20 h100 h200 h800 b200 b300 gh200 gb200 gb300 a10 a30 a40 l4 l40 l40s t4 ";
+        terms.extend(gpu_model::names().map(|name| format!("{name} ")));
         terms += "tesla geforce rtx sxm nvl dgx hgx vm ";
         terms.extend(rules::all().map(|rule| format!("{} ", rule.id)));
         add_terms(schemars::schema_for!(Bundle).as_value(), &mut terms);

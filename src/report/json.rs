@@ -1,6 +1,8 @@
 //! The bundle as JSON: indented at the top, and one record a line further down, which keeps it small and easy to grep.
 
-use std::io::{self, Write};
+use std::io::{
+    Write, {self},
+};
 
 use serde::Serialize;
 use serde_json::ser::Formatter;

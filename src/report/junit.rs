@@ -6,9 +6,9 @@ use std::time::Duration;
 use itertools::Itertools;
 use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestSuite};
 
-use super::tables::{name_parts, provenance};
-use super::words::printable;
+use super::tables::provenance;
 use crate::model::{Bundle, CheckStatus, Finding, Status};
+use crate::text::{name_parts, printable};
 
 pub fn render(bundle: &Bundle) -> String {
     let name = format!("fabcheck {}{}", bundle.command, if bundle.simulated { " (simulated)" } else { "" });

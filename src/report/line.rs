@@ -1,7 +1,7 @@
 //! The verdict in 80 bytes, for a drain reason or a node condition.
 
-use super::words::printable;
 use crate::model::{Bundle, Part, Severity};
+use crate::text::printable;
 
 const MOST_BYTES: usize = 80;
 

@@ -2,9 +2,11 @@
 
 use itertools::Itertools;
 
-use super::tables::{self, Table};
-use super::words::{printable, prose};
+use super::tables::{
+    Table, {self},
+};
 use crate::model::{Bundle, Finding, Severity, Status};
+use crate::text::{name_parts, printable, prose};
 
 /// Trackers refuse long comments.
 const MOST_ROWS: usize = 50;
@@ -17,7 +19,7 @@ pub fn render(bundle: &Bundle, saved_as: Option<&str>) -> String {
         vec![format!("# {status}{simulated}: {}", escape(&tables::subject(bundle))), escape(&verdict.summary)];
     let facts = [
         ("Action", verdict.action.to_string()),
-        ("Suspects", tables::name_parts(bundle, &verdict.suspects)),
+        ("Suspects", name_parts(bundle, &verdict.suspects)),
         ("Run", tables::provenance(bundle).join(", ")),
         ("Evidence", saved_as.unwrap_or_default().into()),
     ];
@@ -36,7 +38,7 @@ pub fn render(bundle: &Bundle, saved_as: Option<&str>) -> String {
 }
 
 fn explain(bundle: &Bundle, finding: &Finding) -> [String; 4] {
-    let on = (!finding.subjects.is_empty()).then(|| format!("on {}", tables::name_parts(bundle, &finding.subjects)));
+    let on = (!finding.subjects.is_empty()).then(|| format!("on {}", name_parts(bundle, &finding.subjects)));
     let snippets = finding.snippets.iter().map(|snippet| {
         let fix = snippet.fix.as_ref().map(|fix| format!("; fix: {fix}")).unwrap_or_default();
         format!("{}: {} ({}{fix})", snippet.place, snippet.text.trim(), snippet.label)

@@ -9,7 +9,6 @@ mod prometheus;
 mod tables;
 pub mod text;
 pub mod topology;
-pub mod words;
 
 use crate::model::Bundle;
 

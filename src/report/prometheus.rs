@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 
 use itertools::Itertools;
 
-use super::words::printable;
-use crate::compare::figures;
+use crate::analysis::compare::figures;
+use crate::analysis::speed::{standing_copies, standing_latencies};
 use crate::model::{Action, Bundle, Company, Direction, Engine, Figure, Node, Operation, Route, Status, Test};
-use crate::rules::speed::{standing_copies, standing_latencies};
+use crate::text::printable;
 
 type Metric = (&'static str, &'static str);
 

@@ -1,14 +1,13 @@
 //! Pure rules that turn evidence into findings. Each rule's file holds its check, its explanation and its next steps.
 
-pub mod across;
-mod breakdown;
+pub mod cluster;
 pub mod comparison;
 pub mod driver;
 pub mod files;
 mod fold;
 pub mod gpu;
 pub mod incident;
-pub mod links;
+mod log_events;
 pub mod nccl;
 pub mod network;
 pub mod nvlink;
@@ -17,13 +16,10 @@ mod policy;
 mod rule;
 pub mod run;
 pub mod settings;
-mod signs;
-pub mod speed;
 mod status;
-pub mod suspects;
 pub mod traffic;
-pub mod tuning;
 mod verdict;
+mod worker_failure;
 
 pub use rule::{Area, Inspection, Looked, Rule, Scope};
 pub use verdict::conclude;
@@ -84,7 +80,7 @@ pub fn inspect(bundle: &Bundle) -> (Vec<Finding>, Vec<Check>) {
         findings.extend(run::nothing_recognised::doubts(bundle, &findings));
     }
     if let Some(cluster) = &bundle.cluster {
-        findings = across::inspect(bundle, cluster, findings, &mut checks);
+        findings = cluster::inspect(bundle, cluster, findings, &mut checks);
     }
     if bundle.nodes.iter().any(Node::is_live) {
         findings = network::ib_port_down::join(findings);
@@ -104,7 +100,7 @@ pub fn inspect_node(scope: &Scope) -> (Vec<Finding>, Vec<Check>) {
         files::COMMAND => files::CHECKS.contains(&inspection.name),
         _ => true,
     };
-    for inspection in all().flat_map(|rule| rule.inspections).chain([&signs::INSPECTION]).filter(applies) {
+    for inspection in all().flat_map(|rule| rule.inspections).chain([&log_events::INSPECTION]).filter(applies) {
         let mut found = Vec::new();
         let looked = (inspection.run)(scope, &mut found);
         // Before folding, so that waiving a cause never hides a consequence.
@@ -116,7 +112,7 @@ pub fn inspect_node(scope: &Scope) -> (Vec<Finding>, Vec<Check>) {
             Looked::Nothing => worst.map(|worst| (worst, found[0].message.clone())),
         };
         checks.extend(seen.map(|(status, reason)| Check { name: inspection.name.into(), status, reason, node: None }));
-        if std::ptr::eq(inspection, &signs::INSPECTION) {
+        if std::ptr::eq(inspection, &log_events::INSPECTION) {
             fold::merge_logged(&mut findings, found);
         } else {
             findings.append(&mut found);

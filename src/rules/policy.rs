@@ -97,8 +97,8 @@ pub fn missed_checks(bundle: &Bundle, checks: &[Check]) -> Option<Finding> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::analysis::adapters::tests::{bundle_of, machine};
     use crate::model::{GpuIndex, Status, TrafficPath};
-    use crate::rules::network::adapters::tests::{bundle_of, machine};
     use crate::rules::{by_id, conclude};
 
     fn judged(policy: &str, severity: Severity, gpus: &[u32], checks: Vec<Check>) -> Bundle {

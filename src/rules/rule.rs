@@ -2,7 +2,7 @@
 
 use std::cell::OnceCell;
 
-use super::speed::{AssessedCopy, Speed};
+use crate::analysis::speed::{AssessedCopy, Speed};
 use crate::model::{
     Action, Attempt, Bundle, Facts, Finding, Gpu, GpuId, Node, Origin, Part, Purpose, Request, Severity, Sourced,
 };

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 
 use itertools::Itertools;
 
-use super::speed::standing_copies;
 use super::{policy, settings};
+use crate::analysis::speed::standing_copies;
 use crate::model::{Action, Bundle, Check, Finding, Identity, Node, Part, Severity, Status, Verdict};
 
 /// Orders the findings and sets the bundle's verdict, parts and checks from them.
@@ -91,7 +91,7 @@ fn summary(bundle: &Bundle, findings: &[Finding], traffic: bool) -> String {
         }
         [] => "status shows no fault; no traffic was run".into(),
     };
-    summary.extend(bundle.cluster.as_ref().filter(|_| raised.is_empty()).map(super::across::reach));
+    summary.extend(bundle.cluster.as_ref().filter(|_| raised.is_empty()).map(super::cluster::reach));
     if !bundle.request.skipped.is_empty() {
         summary += &format!(" (skipped: {})", bundle.request.skipped.iter().join(", "));
     }

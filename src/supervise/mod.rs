@@ -1,10 +1,11 @@
 //! Runs rounds of work in worker processes, under deadlines. It never loads a vendor library, and never waits without a bound.
 
-mod claim;
-mod crew;
 mod environment;
+mod gpu_locks;
+mod pool;
 mod process;
 mod running;
+mod session;
 #[cfg(test)]
 mod tests;
 mod transcript;
@@ -13,10 +14,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-pub use claim::Claims;
-use crew::Crew;
+use pool::Crew;
 pub use process::Program;
 use running::Running;
+pub use session::{Observer, Session};
 
 use crate::model::{Ending, Job, Moment, Node, Purpose, Request};
 use crate::plan::{Round, Task};

@@ -7,5 +7,5 @@ pub fn path_of(file_name_prefix: &str) -> Option<String> {
         .lines()
         .filter_map(|line| Some(&line[line.find('/')?..]))
         .find(|path| path.rsplit('/').next().is_some_and(|name| name.starts_with(file_name_prefix)))
-        .map(crate::host::without_sysroot)
+        .map(String::from)
 }

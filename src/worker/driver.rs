@@ -4,8 +4,11 @@ use std::collections::BTreeMap;
 
 use super::channel::Channel;
 use super::protocol::Assignment;
+use crate::host::without_sysroot;
 use crate::model::{Api, CudaDevice, CudaOrdinal, GpuIndex, Library, Phase, VendorError};
-use crate::sys::cuda::{self, Context, Device, Kernels, Result};
+use crate::sys::cuda::{
+    Context, Device, Kernels, Result, {self},
+};
 use crate::sys::loaded;
 use crate::sys::nccl::Nccl;
 
@@ -32,7 +35,7 @@ impl Driver {
         let version = Some(cuda::driver_version()?);
         channel.fact(Library {
             name: Library::CUDA.into(),
-            path: loaded::path_of("libcuda.so"),
+            path: loaded::path_of("libcuda.so").map(without_sysroot),
             version,
             found_by: None,
         });

@@ -6,13 +6,16 @@ mod state;
 
 use std::io::ErrorKind;
 
+use gpus::Gpus;
+
 use super::channel::Channel;
 use crate::host::kernel_log::KernelLog;
 use crate::host::pci::Bus;
-use crate::host::{self, nics, system_path};
+use crate::host::{
+    nics, system_path, {self},
+};
 use crate::model::{Driver, Gap, Moment, Phase};
 use crate::parse::signature::kernel_sign;
-use gpus::Gpus;
 
 /// Keeps what the first sample found, so that later ones are quick.
 #[derive(Default)]

@@ -12,6 +12,7 @@ use super::copy::Copier;
 use super::driver::Driver;
 use super::probe::Prober;
 use super::protocol::{Assignment, Event, Order, STARVED};
+use crate::host::without_sysroot;
 use crate::model::{Gap, Job, Library, Moment};
 use crate::sys::cuda;
 use crate::sys::process::exit_now;
@@ -65,7 +66,10 @@ impl Worker {
                 self.prober.sample(*moment, channel);
                 if *moment == Moment::Before && assignment.find_nccl {
                     match self.driver.nccl(assignment, channel) {
-                        Ok(nccl) => channel.fact(nccl.library.clone()),
+                        Ok(nccl) => channel.fact(Library {
+                            path: nccl.library.path.clone().map(without_sysroot),
+                            ..nccl.library.clone()
+                        }),
                         Err(error) => channel.fact(Gap { source: Library::NCCL.into(), reason: error.message }),
                     }
                 }

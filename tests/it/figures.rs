@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use fabcheck::analysis::speed::{Class, Expectation, JUDGED_BYTES};
 use fabcheck::model::*;
-use fabcheck::rules::speed::{Class, Expectation, JUDGED_BYTES};
 
 type Row<'a> = BTreeMap<&'a str, &'a str>;
 

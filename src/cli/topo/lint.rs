@@ -7,13 +7,17 @@ use itertools::Itertools;
 use super::{Machine, NodeFlag, tell};
 use crate::cli::flags::SiteFlags;
 use crate::cli::output::{OutputFlags, check_writable, print, write_atomically};
-use crate::cli::redaction;
-use crate::cli::{Exit, new_bundle};
+use crate::cli::{Exit, new_bundle, redaction};
 use crate::model::{Bundle, Facts, Gap, Library, NcclVersion, Node, Origin, Request, TopologyFile};
 use crate::parse::input::{CONFIG_LIMIT, read_bytes};
-use crate::parse::topology::{self, Dialect};
-use crate::report::{self, words::printable};
-use crate::rules::{self, files};
+use crate::parse::topology::{
+    Dialect, {self},
+};
+use crate::report::{self};
+use crate::rules::{
+    files, {self},
+};
+use crate::text::printable;
 
 /// Check an NCCL topology file as NCCL reads it
 #[derive(clap::Args)]

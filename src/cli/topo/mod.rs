@@ -13,7 +13,7 @@ use itertools::Itertools;
 use super::{Exit, live};
 use crate::model::{Bundle, Facts, PciTree, Request};
 use crate::report::topology::SIMULATED;
-use crate::report::words::printable;
+use crate::text::printable;
 
 /// Show the machine's topology; check, repair and write NCCL topology files
 #[derive(clap::Args)]

@@ -5,7 +5,9 @@ use std::collections::BTreeMap;
 use itertools::Itertools;
 
 use crate::model::{Facts, Severity, Sign, Transport};
-use crate::parse::nccl_log::{self, Line};
+use crate::parse::nccl_log::{
+    Line, {self},
+};
 use crate::parse::signature;
 
 const MOST_HOSTS: usize = 4096;

@@ -6,12 +6,16 @@ use std::sync::LazyLock;
 use aho_corasick::{AhoCorasick, MatchKind};
 use regex::Regex;
 
+use super::counter::{Source, Tally};
 use super::job::Job;
 use super::prefix::Prefixed;
-use super::tally::{Source, Tally};
 use crate::model::{Facts, Origin, Recognised, Sign};
-use crate::parse::nccl_log::{self, Level, Line, TransportReader};
-use crate::parse::signature::{self, Scan};
+use crate::parse::nccl_log::{
+    Level, Line, TransportReader, {self},
+};
+use crate::parse::signature::{
+    Scan, {self},
+};
 
 /// A shorter line was not broken by a mail program or a terminal.
 const WRAPPED_FROM: usize = 40;

@@ -1,6 +1,8 @@
 //! The tables of one host in one file.
 
-use super::tables::{self, Reader};
+use super::tables::{
+    Reader, {self},
+};
 use crate::model::{BusId, Fact, Facts, Gpu, GpuId, GpuIndex, Origin, Recognised, Sign};
 
 /// More than any machine has. A larger number is not a GPU's.

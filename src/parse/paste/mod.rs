@@ -1,6 +1,7 @@
 //! Pasted text: any mix of logs, tools' tables and prose, read as a stream.
 
 mod clean;
+mod counter;
 mod hosts;
 mod job;
 mod lines;
@@ -8,20 +9,21 @@ mod logs;
 mod machine;
 mod prefix;
 mod tables;
-mod tally;
 
 use std::collections::BTreeMap;
-use std::io::{self, Read};
+use std::io::{
+    Read, {self},
+};
 
 use itertools::Itertools;
 
+use self::counter::Source;
 use self::hosts::Section;
 use self::logs::Logs;
 use self::machine::Machine;
 use self::prefix::Prefixed;
-use self::tally::Source;
+use super::nccl_log::Line;
 use crate::model::{Gap, Node, Origin};
-use crate::parse::nccl_log::Line;
 
 /// Tables become facts, so unlike logs they are read only up to a limit: about 20,000 rows.
 const MOST_TABLE_WORDS: usize = 300_000;

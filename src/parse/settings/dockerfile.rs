@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use anyhow::Result;
 
-use super::words::{Lexer, Word};
+use super::lexer::{Lexer, Word};
 use super::{Found, Text, is_recorded, shell};
 use crate::model::{Setting, SlipKind};
 

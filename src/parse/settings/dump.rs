@@ -2,8 +2,8 @@
 
 use anyhow::{Result, bail};
 
+use super::lexer::Lexer;
 use super::variables::is_name_character;
-use super::words::Lexer;
 use super::{Found, Text, is_recorded, names};
 use crate::model::Setting;
 

@@ -5,6 +5,7 @@ mod dockerfile;
 mod dump;
 mod found;
 mod kind;
+mod lexer;
 pub mod names;
 mod privacy;
 mod shell;
@@ -12,7 +13,6 @@ mod shell;
 mod tests;
 mod values;
 mod variables;
-mod words;
 mod yaml;
 
 use anyhow::{Result, ensure};
@@ -21,7 +21,7 @@ pub use kind::Kind;
 pub use privacy::{is_recorded, looks_secret};
 pub use values::{DeviceList, integer, leading_integer};
 
-use crate::parse::input::decode;
+use super::input::decode;
 
 pub fn parse(file: &str, bytes: &[u8], kind: Kind) -> Result<Found> {
     let decoded = decode(bytes);

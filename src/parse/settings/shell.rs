@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, HashMap};
 use anyhow::Result;
 
 use super::kind::is_launcher;
+use super::lexer::{Command, Lexer, Word};
 use super::variables::{Variables, is_name_character};
-use super::words::{Command, Lexer, Word};
 use super::{Found, Text, conf, is_recorded, names};
 use crate::model::{Setting, SlipKind};
 

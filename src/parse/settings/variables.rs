@@ -2,8 +2,8 @@
 
 use std::collections::HashMap;
 
+use super::lexer::Word;
 use super::looks_secret;
-use super::words::Word;
 use crate::model::Setting;
 
 /// The default knows nothing, which suits a script that is part of a larger one.

@@ -21,11 +21,11 @@ pub use document::{Document, Element, Span};
 pub use fix::{Repair, repair};
 pub use flaw::{Effect, Flaw};
 pub use nesting::TooDeep;
+use notes::Notes;
 pub use notes::{Group, Spot, snippet};
 pub use reader::Rejection;
 
 use crate::model::TopologyFile;
-use notes::Notes;
 
 pub struct Lint<'a> {
     /// The file as its author meant it.

@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 
 use itertools::Itertools;
 
-use crate::compare::figures::standing_collectives;
+use crate::analysis::compare::figures::standing_collectives;
+use crate::analysis::speed::{JUDGED_BYTES, Speed};
 use crate::model::{CollectiveResult, Layout, Node, Operation};
-use crate::rules::speed::{JUDGED_BYTES, Speed, rate};
+use crate::text::rate;
 
 /// The plot's edges within the template's 340 x 190 view box.
 const LEFT: f64 = 40.0;

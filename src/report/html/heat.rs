@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use itertools::Itertools;
 
+use crate::analysis::speed::{SLOWEST_PEER_LATENCY_NS, Speed, standing_latencies};
 use crate::model::{Company, GpuIndex, Node, Route, Severity, Test, TrafficPath, Transfer};
-use crate::rules::speed::{SLOWEST_PEER_LATENCY_NS, Speed, rate, standing_latencies};
+use crate::text::rate;
 
 /// A damaged or hand-made bundle could ask for a grid of any size.
 const MOST_GPUS: usize = 32;

@@ -6,11 +6,13 @@ mod heat;
 use askama::Template;
 use itertools::Itertools;
 
-use super::tables::{self, Table, evidence};
+use super::tables::{
+    Table, evidence, {self},
+};
 use super::topology;
-use super::words::{printable, prose};
+use crate::analysis::speed::Speed;
 use crate::model::{Action, Bundle, Finding, Node, Part, Severity, Status};
-use crate::rules::speed::Speed;
+use crate::text::{name_parts, printable, prose};
 
 const MOST_ROWS: usize = 500;
 /// Of a cluster, so many nodes are shown in full: the suspects first.
@@ -58,7 +60,7 @@ pub fn render(bundle: &Bundle, saved_as: Option<&str>) -> String {
         bundle,
         subject: tables::subject(bundle),
         provenance: tables::provenance(bundle),
-        suspects: tables::name_parts(bundle, &bundle.verdict.suspects),
+        suspects: name_parts(bundle, &bundle.verdict.suspects),
         saved_as,
         tables: tables.map(|table| table.first(MOST_ROWS)).collect(),
         omitted_nodes: bundle.nodes.len() - nodes.len(),
@@ -117,7 +119,7 @@ impl Page<'_> {
     }
 
     fn parts(&self, finding: &Finding) -> String {
-        tables::name_parts(self.bundle, &finding.subjects)
+        name_parts(self.bundle, &finding.subjects)
     }
 
     /// Places in users' files, and attempts by the number that their table gives them.

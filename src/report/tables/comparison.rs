@@ -5,8 +5,10 @@ use std::cmp::Reverse;
 use itertools::Itertools;
 
 use super::{Row, Table};
-use crate::compare::baseline::{Comparison, compare};
-use crate::compare::shortfall::{self, Shift};
+use crate::analysis::compare::baseline::{Comparison, compare};
+use crate::analysis::compare::shortfall::{
+    Shift, {self},
+};
 use crate::model::stats::median;
 use crate::model::{Bundle, Fleet, FleetGroup, FleetNode, Status};
 

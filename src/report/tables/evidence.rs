@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use itertools::Itertools;
 
 use super::{Row, Table};
-use crate::compare::digest;
+use crate::analysis::compare::digest;
 use crate::model::stats::median;
 use crate::model::{Attempt, Cluster, Gpu, Job, Node, Origin, Outcome, Purpose, Request, Status, Trial};
-use crate::report::words::some_of;
+use crate::text::some_of;
 
 pub fn attempts(node: &Node) -> Option<Table> {
     let row = |(index, attempt): (usize, &Attempt)| {

@@ -5,7 +5,6 @@ pub mod evidence;
 
 use itertools::Itertools;
 
-use super::words::describe;
 use crate::model::{Bundle, CheckStatus, Identity, Part, Status};
 
 pub struct Table {
@@ -75,13 +74,6 @@ pub fn checks(bundle: &Bundle) -> Option<Table> {
         Row::new(status, [check.status.to_string(), name, check.reason.clone()])
     });
     Table::new("Checks", &["Result", "Check", "Seen"], rows)
-}
-
-/// The first few in words, for a sentence.
-pub fn name_parts(bundle: &Bundle, parts: &[Part]) -> String {
-    const MOST: usize = 8;
-    let named = parts.iter().take(MOST).map(|part| describe(bundle, part)).join(", ");
-    if parts.len() > MOST { format!("{named} and {} more", parts.len() - MOST) } else { named }
 }
 
 /// What the report is of, where it is from, and how it was made.

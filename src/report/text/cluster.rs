@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use itertools::Itertools;
 
 use crate::model::{Bundle, Check, CheckStatus, Finding};
-use crate::report::words::some_of;
+use crate::text::some_of;
 
 const MOST_FINDINGS_OF_A_RULE: usize = 4;
 

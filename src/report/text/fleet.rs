@@ -4,7 +4,7 @@ use itertools::Itertools;
 
 use crate::model::{Fleet, Status};
 use crate::report::tables::comparison;
-use crate::report::words::{count, printable};
+use crate::text::{plural, printable};
 
 const MOST_GROUPS: usize = 10;
 const MOST_NODES: usize = 15;
@@ -13,8 +13,9 @@ const FEWEST_NODES: usize = 6;
 
 pub fn section(fleet: &Fleet) -> Vec<String> {
     let groups = (1..).zip(&fleet.groups).take(MOST_GROUPS);
-    let mut lines =
-        groups.map(|(number, it)| format!("group {number}: {}, {}", count(it.size, "node"), it.hardware)).collect_vec();
+    let mut lines = groups
+        .map(|(number, it)| format!("group {number}: {}, {}", plural(it.size, "node"), it.hardware))
+        .collect_vec();
     let raised = fleet.nodes.iter().filter(|node| node.status() > Status::Pass).count();
     if let Some(table) = comparison::nodes(fleet).map(|table| table.first(raised.clamp(FEWEST_NODES, MOST_NODES))) {
         let head = table.head.iter().map(|name| name.to_lowercase()).collect_vec();

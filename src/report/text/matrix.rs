@@ -2,9 +2,8 @@
 
 use itertools::Itertools;
 
-use crate::model::{Bundle, Company, Direction, Engine, GpuIndex, Route, Severity};
-use crate::rules::Scope;
-use crate::rules::speed::AssessedCopy;
+use crate::analysis::speed::{AssessedCopy, Speed};
+use crate::model::{Bundle, Company, Direction, Engine, GpuIndex, Node, Route, Severity};
 
 /// Wider matrices do not fit a terminal; the HTML report has them.
 const MOST_GPUS: usize = 16;
@@ -14,11 +13,12 @@ pub fn peers(bundle: &Bundle) -> Vec<String> {
     if bundle.nodes.len() != 1 {
         return Vec::new();
     }
-    let scope = Scope::new(bundle, 0);
-    let copies = scope.copies().iter().filter(|copy| copy.result.transfer.route.remote().is_some()).collect_vec();
+    let node = &bundle.nodes[0];
+    let assessed = Speed::new(&bundle.request, node).copies();
+    let copies = assessed.iter().filter(|copy| copy.result.transfer.route.remote().is_some()).collect_vec();
     let gpus = copies.iter().flat_map(|copy| copy.result.transfer.route.gpus()).sorted().dedup().collect_vec();
     let cells =
-        gpus.iter().map(|&from| gpus.iter().map(|&to| cell(&scope, &copies, from, to)).collect_vec()).collect_vec();
+        gpus.iter().map(|&from| gpus.iter().map(|&to| cell(node, &copies, from, to)).collect_vec()).collect_vec();
     let marks = cells.iter().flatten().map(|(_, mark)| *mark).filter(|&mark| mark != ' ').unique().collect_vec();
     if gpus.is_empty() || gpus.len() > MOST_GPUS || bundle.command != "p2p" && marks.iter().all(|&mark| mark == '~') {
         return Vec::new();
@@ -36,7 +36,7 @@ pub fn peers(bundle: &Bundle) -> Vec<String> {
 }
 
 /// The copy engine's write, marked with the worst that any copy on the route showed.
-fn cell(scope: &Scope, copies: &[&AssessedCopy], from: GpuIndex, to: GpuIndex) -> (String, char) {
+fn cell(node: &Node, copies: &[&AssessedCopy], from: GpuIndex, to: GpuIndex) -> (String, char) {
     let route = Route::between(from, to);
     let own = copies.iter().filter(|copy| copy.result.transfer.route == route).collect_vec();
     let is_plain_write = |copy: &&&&AssessedCopy| {
@@ -46,7 +46,7 @@ fn cell(scope: &Scope, copies: &[&AssessedCopy], from: GpuIndex, to: GpuIndex) -
     };
     let Some(write) = own.iter().rfind(is_plain_write) else { return ("-".into(), ' ') };
     let mark = match own.iter().filter_map(|copy| copy.slow).max() {
-        _ if scope.facts.copies.iter().any(|copy| copy.transfer.route == route && copy.corruption.is_some()) => 'X',
+        _ if node.facts.copies.iter().any(|copy| copy.transfer.route == route && copy.corruption.is_some()) => 'X',
         Some(Severity::Fail) => '!',
         Some(_) => '?',
         None if write.result.direct == Some(false) => '~',

@@ -12,8 +12,8 @@ mod vary;
 use anstyle::{AnsiColor, Style};
 use itertools::Itertools;
 
-use super::words::{describe, printable, some_of};
 use crate::model::{Bundle, Check, CheckStatus, Finding, Library, Node, Severity, Status};
+use crate::text::{name_parts, printable};
 
 /// While they pass they share one row, so that a healthy node fits one screen.
 const MINOR_CHECKS: [&str; 7] =
@@ -108,7 +108,7 @@ fn explain(bundle: &Bundle, finding: &Finding) -> Vec<String> {
     finding.details.iter().cloned().for_each(&mut add);
     if finding.subjects.iter().any(|part| !bundle.verdict.suspects.contains(part)) || bundle.verdict.suspects.len() > 1
     {
-        add(format!("on: {}", some_of(finding.subjects.iter().map(|part| describe(bundle, part)))));
+        add(format!("on: {}", name_parts(bundle, &finding.subjects)));
     }
     let shown = |place: &str| finding.snippets.iter().any(|snippet| snippet.place == place);
     let places =
@@ -130,7 +130,7 @@ fn verdict(bundle: &Bundle, saved_as: Option<&str>) -> String {
     rest += &if verdict.status == Status::Pass { format!(": {}.", verdict.summary) } else { ".".into() };
     if !verdict.suspects.is_empty() {
         let plural = if verdict.suspects.len() > 1 { "s" } else { "" };
-        rest += &format!(" Suspect{plural}: {}.", some_of(verdict.suspects.iter().map(|part| describe(bundle, part))));
+        rest += &format!(" Suspect{plural}: {}.", name_parts(bundle, &verdict.suspects));
     }
     if let Some(path) = saved_as {
         rest += &format!(" Evidence: {path}");

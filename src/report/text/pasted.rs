@@ -3,7 +3,7 @@
 use itertools::Itertools;
 
 use crate::model::{Bundle, Check, CheckStatus, Recognised, Sign, Sourced};
-use crate::report::words::printable;
+use crate::text::{plural, printable};
 
 const MOST_ROWS: usize = 12;
 
@@ -40,8 +40,7 @@ fn tool_row(seen: &[&Sourced<Recognised>]) -> Option<String> {
         Some(false) => ", not finished",
         None => "",
     };
-    let plural = if lines == 1 { "" } else { "s" };
-    Some(format!("{} ({lines} line{plural} from {}{end})", first.tool, first.origin.evidence(0)))
+    Some(format!("{} ({} from {}{end})", first.tool, plural(lines as usize, "line"), first.origin.evidence(0)))
 }
 
 fn harmless_row(sign: &Sourced<Sign>) -> String {

@@ -3,8 +3,7 @@
 use itertools::Itertools;
 
 use crate::model::{Facts, Setting};
-use crate::report::words::printable;
-use crate::rules::settings::note::shorten;
+use crate::text::{printable, shorten};
 
 const MOST_ROWS: usize = 200;
 const WIDEST: usize = 56;

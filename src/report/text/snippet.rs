@@ -3,7 +3,7 @@
 use annotate_snippets::{AnnotationKind, Group, Level, Renderer};
 
 use crate::model::{Severity, Snippet};
-use crate::report::words::printable;
+use crate::text::printable;
 
 const WIDTH: usize = 130;
 

@@ -1,8 +1,10 @@
 //! What `--vary` found, best first.
 
+use crate::analysis::tuning::{
+    Variant, {self},
+};
 use crate::model::Node;
-use crate::report::words::printable;
-use crate::rules::tuning::{self, Variant};
+use crate::text::printable;
 
 pub fn table(node: &Node) -> Vec<String> {
     let variants = tuning::rank(node);

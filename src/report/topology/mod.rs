@@ -4,11 +4,10 @@ mod picture;
 mod text;
 mod xml;
 
+use itertools::Itertools;
 pub use picture::standalone;
 pub use text::text;
 pub use xml::xml;
-
-use itertools::Itertools;
 
 use crate::model::{Branch, Facts, Leaf, PciTree, Role, Root};
 

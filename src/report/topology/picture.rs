@@ -6,7 +6,7 @@ use itertools::Itertools;
 
 use super::{branch_name, root_name};
 use crate::model::{Branch, PciTree, Role};
-use crate::report::words::printable;
+use crate::text::printable;
 
 const MARGIN: usize = 12;
 const ROW: usize = 42;

@@ -4,7 +4,7 @@ use itertools::Itertools;
 
 use super::{branch_name, cell, root_name};
 use crate::model::{Branch, Leaf, PciTree, Role};
-use crate::report::words::printable;
+use crate::text::printable;
 
 const LEGEND: [(&str, &str); 5] = [
     ("NV", "NV#: # NVLinks"),

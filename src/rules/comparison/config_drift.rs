@@ -2,11 +2,12 @@ use std::cmp::Reverse;
 
 use itertools::Itertools;
 
-use super::{check, cite_node, count, some_of, with_details};
-use crate::compare::baseline::Comparison;
-use crate::compare::digest::{DRIVER, slows_the_network};
+use super::{check, cite_node, with_details};
+use crate::analysis::compare::baseline::Comparison;
+use crate::analysis::compare::digest::{DRIVER, slows_the_network};
 use crate::model::{Action, Bundle, Change, Check, Finding, Fleet, Library, Part, Severity};
 use crate::rules::Rule;
+use crate::text::{plural, some_of};
 
 pub static RULE: Rule = Rule {
     id: "config-drift",
@@ -58,7 +59,7 @@ pub fn within_fleet(fleet: &Fleet, checks: &mut Vec<Check>) -> Vec<Finding> {
     let findings = on_nodes(drifted.clone().map(|(index, node)| (cite_node(index), &*node.name, &node.drift[..])));
     let seen = match drifted.count() {
         0 => "alike within each group".into(),
-        nodes => format!("differs on {}", count(nodes, "node")),
+        nodes => format!("differs on {}", plural(nodes, "node")),
     };
     checks.push(check(CHECK, &findings, seen));
     findings

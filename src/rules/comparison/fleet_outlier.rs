@@ -1,10 +1,11 @@
 use itertools::Itertools;
 
-use super::{check, cite_node, count, with_details};
-use crate::compare::blame;
-use crate::compare::fleet::FEWEST_NODES;
+use super::{check, cite_node, with_details};
+use crate::analysis::compare::blame;
+use crate::analysis::compare::fleet::FEWEST_NODES;
 use crate::model::{Action, Check, CheckStatus, Finding, Fleet, FleetNode, Part, Severity};
 use crate::rules::Rule;
+use crate::text::plural;
 
 pub static RULE: Rule = Rule {
     id: "fleet-outlier",
@@ -33,14 +34,14 @@ pub fn inspect(fleet: &Fleet, checks: &mut Vec<Check>) -> Vec<Finding> {
     let mut findings = outliers.by_ref().take(MOST_FINDINGS).filter_map(of_node).collect_vec();
     let rest = outliers.filter_map(of_node).collect_vec();
     if !rest.is_empty() {
-        let mut finding = RULE.finding(Severity::Warn, count(rest.len(), "more outlier"));
+        let mut finding = RULE.finding(Severity::Warn, plural(rest.len(), "more outlier"));
         finding.evidence = rest.iter().flat_map(|one| one.evidence.clone()).collect();
         let finding = finding.about(rest.iter().flat_map(|one| one.subjects.clone()));
         findings.push(with_details(finding, rest.into_iter().map(|one| one.message)));
     }
 
     let compared = fleet.nodes.iter().filter(|node| node.speed_percent.is_some()).count();
-    let mut seen = format!("{} among {}", count(total, "outlier"), count(compared, "node"));
+    let mut seen = format!("{} among {}", plural(total, "outlier"), plural(compared, "node"));
     if compared < fleet.nodes.len() {
         seen += &format!(
             "; speeds of {} not compared, which takes {FEWEST_NODES} like nodes with traffic",

@@ -2,17 +2,17 @@
 
 use itertools::Itertools;
 
-use super::{check, cite_node, count, some_of, with_details};
+use super::{check, cite_node, with_details};
 use crate::model::{Action, Check, Fault, Finding, Fleet, FleetNode, Part, Severity};
-use crate::report::words::shell_quoted;
 use crate::rules::run::run_incomplete;
+use crate::text::{plural, shell_quoted, some_of};
 
 type Case<'a> = (usize, &'a FleetNode, &'a Fault);
 
 /// One finding for each rule that any node raised.
 pub fn inspect(fleet: &Fleet, checks: &mut Vec<Check>) -> Vec<Finding> {
     let unreadable = Vec::from_iter(unreadable(fleet));
-    let mut read = format!("{} in {}", count(fleet.nodes.len(), "node"), count(fleet.groups.len(), "group"));
+    let mut read = format!("{} in {}", plural(fleet.nodes.len(), "node"), plural(fleet.groups.len(), "group"));
     for (number, what) in [(fleet.superseded, "superseded by a later run"), (fleet.unreadable.len(), "unreadable")] {
         if number > 0 {
             read += &format!("; {number} {what}");
@@ -33,7 +33,7 @@ pub fn inspect(fleet: &Fleet, checks: &mut Vec<Check>) -> Vec<Finding> {
 pub fn summary(fleet: &Fleet) -> String {
     let compared = fleet.nodes.iter().any(|node| node.speed_percent.is_some());
     let outliers = if compared { "none stands out" } else { "speeds could not be compared" };
-    format!("{} passed, and {outliers}{}", count(fleet.nodes.len(), "node"), without_traffic(fleet))
+    format!("{} passed, and {outliers}{}", plural(fleet.nodes.len(), "node"), without_traffic(fleet))
 }
 
 fn without_traffic(fleet: &Fleet) -> String {

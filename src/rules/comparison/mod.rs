@@ -5,9 +5,10 @@ mod fleet_results;
 pub mod regression;
 
 use super::Area;
-use crate::compare::baseline::{self, Comparison};
+use crate::analysis::compare::baseline::{
+    Comparison, {self},
+};
 use crate::model::{Bundle, Check, CheckStatus, Finding, Severity, Status};
-use crate::report::words::{count, some_of};
 
 pub static AREA: Area =
     Area { title: "Comparison", rules: &[&regression::RULE, &fleet_outlier::RULE, &config_drift::RULE] };

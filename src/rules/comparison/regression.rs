@@ -1,10 +1,11 @@
 use itertools::Itertools;
 
-use super::{count, is_of_several, name_of, with_details};
-use crate::compare::baseline::Comparison;
-use crate::compare::{blame, shortfall};
+use super::{is_of_several, name_of, with_details};
+use crate::analysis::compare::baseline::Comparison;
+use crate::analysis::compare::{blame, shortfall};
 use crate::model::{Action, Baseline, Bundle, Finding, GpuId, Part, Severity, Shortfall};
 use crate::rules::Rule;
+use crate::text::plural;
 
 pub static RULE: Rule = Rule {
     id: "regression",
@@ -135,6 +136,6 @@ pub fn seen(baseline: &Baseline, comparisons: &[Comparison]) -> String {
         Some(drop) => format!(", largest drop {:.1}%", drop.max(0.0)),
         None => String::new(),
     };
-    let (figures, how) = (count(shifts().count(), "figure"), if twin { " (a twin)" } else { "" });
+    let (figures, how) = (plural(shifts().count(), "figure"), if twin { " (a twin)" } else { "" });
     format!("{figures} against {}{how}{largest}", baseline.file)
 }

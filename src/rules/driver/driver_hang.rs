@@ -1,5 +1,5 @@
 use crate::model::{Action, Finding, Outcome};
-use crate::rules::{Inspection, Looked, Rule, Scope, breakdown};
+use crate::rules::{Inspection, Looked, Rule, Scope, worker_failure};
 
 pub static RULE: Rule = Rule {
     id: "driver-hang",
@@ -18,18 +18,18 @@ fn inspect(scope: &Scope, findings: &mut Vec<Finding>) -> Looked {
     let mut hung = Vec::new();
     for (evidence, attempt) in scope.first_hand_attempts() {
         let Outcome::Hung { call, waited_s } = &attempt.outcome else { continue };
-        let message = format!("no progress for {waited_s:.0} s in {}", breakdown::place(call));
+        let message = format!("no progress for {waited_s:.0} s in {}", worker_failure::place(call));
         if attempt.broke() {
             hung.extend((!call.is_nccl()).then_some((evidence, attempt, message)));
         } else if !call.is_nccl() {
-            findings.push(breakdown::from_outside(
+            findings.push(worker_failure::from_outside(
                 &RULE,
-                format!("{message}: a signal had stopped {}", breakdown::who(attempt)),
+                format!("{message}: a signal had stopped {}", worker_failure::who(attempt)),
                 attempt,
                 evidence,
             ));
         }
     }
-    findings.extend(breakdown::findings(scope, &RULE, hung.into_iter()));
+    findings.extend(worker_failure::findings(scope, &RULE, hung.into_iter()));
     Looked::Nothing
 }

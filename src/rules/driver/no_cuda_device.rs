@@ -1,6 +1,7 @@
 use crate::model::{Action, Driver, Finding, Job, Origin, Part, Severity, VendorError};
-use crate::rules::status::{cuda_failure, plural};
+use crate::rules::status::cuda_failure;
 use crate::rules::{Inspection, Looked, Rule, Scope};
+use crate::text::plural;
 
 pub static RULE: Rule = Rule {
     id: "no-cuda-device",

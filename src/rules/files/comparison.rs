@@ -3,7 +3,9 @@
 use super::MOST_SNIPPETS;
 use super::topo_stale::RULE;
 use crate::model::{BusId, Facts, Finding, Nic, PciTree, Role, Severity, Snippet};
-use crate::parse::topology::{self, Document, Element, Span};
+use crate::parse::topology::{
+    Document, Element, Span, {self},
+};
 
 pub struct Comparison<'a> {
     pub facts: &'a Facts,

@@ -1,8 +1,10 @@
 //! A VM that hides the host's PCIe switches needs a topology file for GPUDirect RDMA.
 
-use super::{count, number, ports_in_use, topo_file::RULE};
+use super::topo_file::RULE;
+use super::{number, ports_in_use};
 use crate::model::{Finding, NicKind, PciTree, Severity};
 use crate::rules::Scope;
+use crate::text::plural;
 
 /// `lack` says why no file makes up for it.
 pub fn finding(scope: &Scope, lack: &str) -> Option<Finding> {
@@ -19,7 +21,7 @@ pub fn finding(scope: &Scope, lack: &str) -> Option<Finding> {
     (shown && ports > 0 && !allowed_anyway && PciTree::of(facts).is_flat()).then(|| {
         let message = format!(
             "this VM shows {} but no PCIe switch, and {lack}, so NCCL will not use GPUDirect RDMA",
-            count(ports, "RDMA port")
+            plural(ports, "RDMA port")
         );
         let mut finding = RULE.finding(Severity::Warn, message).detail("only jobs across nodes are slowed");
         finding.next_steps = vec![

@@ -5,9 +5,10 @@ pub mod topo_stale;
 mod vf_merging;
 
 use super::Area;
-use super::network::adapters::{data_ports, takes_hca_list};
+use crate::analysis::adapters::{data_ports, takes_hca_list};
 use crate::model::{Facts, Nic};
 use crate::parse::settings::integer;
+use crate::text::first_of;
 
 pub static AREA: Area = Area { title: "Files", rules: &[&topo_file::RULE, &topo_stale::RULE] };
 
@@ -31,16 +32,6 @@ fn ports_in_use(facts: &Facts) -> Vec<&Nic> {
     data_ports(facts).into_iter().map(|nic| &nic.fact).filter(used).collect()
 }
 
-/// `a, b, c and 5 more`.
-fn some_of(names: impl IntoIterator<Item = impl ToString>) -> String {
-    const MOST: usize = 4;
-    let names: Vec<_> = names.into_iter().map(|name| name.to_string()).collect();
-    match names.split_at_checked(MOST) {
-        Some((first, rest)) if !rest.is_empty() => format!("{} and {} more", first.join(", "), rest.len()),
-        _ => names.join(", "),
-    }
-}
-
-fn count(count: usize, thing: &str) -> String {
-    format!("{count} {thing}{}", if count == 1 { "" } else { "s" })
+fn some_of(names: impl IntoIterator<Item = impl std::fmt::Display>) -> String {
+    first_of(4, names)
 }

@@ -1,7 +1,10 @@
-use super::{MOST_SNIPPETS, count, flat_vm};
+use super::{MOST_SNIPPETS, flat_vm};
 use crate::model::{Action, Facts, Finding, Part, Role, Severity, Sourced, TopologyFile};
-use crate::parse::topology::{self, Dialect, Effect, Group, Lint};
+use crate::parse::topology::{
+    Dialect, Effect, Group, Lint, {self},
+};
 use crate::rules::{Inspection, Looked, Rule, Scope, settings};
+use crate::text::plural;
 
 pub static RULE: Rule = Rule {
     id: "topo-file",
@@ -64,7 +67,7 @@ fn outcome(file: &TopologyFile, lint: &Lint, dialect: Dialect) -> String {
     match (&lint.rejection, with_role(Role::Gpu), with_role(Role::Nic)) {
         (Some(rejection), ..) => format!("{nccl} rejects {}: {:.80}", file.path, rejection.words),
         (None, 0, 0) => format!("{nccl} loads {}", file.path),
-        (None, gpus, nics) => format!("{nccl} loads {}: {}, {}", file.path, count(gpus, "GPU"), count(nics, "NIC")),
+        (None, gpus, nics) => format!("{nccl} loads {}: {}, {}", file.path, plural(gpus, "GPU"), plural(nics, "NIC")),
     }
 }
 

@@ -1,11 +1,14 @@
 use itertools::Itertools;
 
 use super::comparison::{Comparison, Mark};
-use super::{NO_MACHINE, count, ports_in_use, some_of, vf_merging};
+use super::{NO_MACHINE, ports_in_use, some_of, vf_merging};
 use crate::model::{Action, BusId, CpuSet, Facts, Finding, GpuId, Nic, Part, PciTree, Role, Severity};
-use crate::parse::topology::{self, Dialect, Element};
+use crate::parse::topology::{
+    Dialect, Element, {self},
+};
 use crate::rules::run::run_incomplete;
 use crate::rules::{Inspection, Looked, Rule, Scope};
+use crate::text::plural;
 
 pub static RULE: Rule = Rule {
     id: "topo-stale",
@@ -47,7 +50,7 @@ fn run(scope: &Scope, findings: &mut Vec<Finding>) -> Looked {
 
     let listed = both.entries().filter(|(_, pci)| document.role(pci) != Role::Switch).collect_vec();
     let here = listed.iter().filter(|&&(id, _)| both.role_here(id).is_some()).count();
-    Looked::At(format!("{here} of {} in the file seen on this machine", count(listed.len(), "device")))
+    Looked::At(format!("{here} of {} in the file seen on this machine", plural(listed.len(), "device")))
 }
 
 /// Devices that only the file has, and those that only the machine has. One cause usually gives both.
@@ -73,8 +76,8 @@ fn devices(both: &Comparison) -> Option<Finding> {
     let absent = both.entries().filter(|&(id, pci)| both.role_here(id).is_none() && is_missed(pci)).collect_vec();
 
     let parts = [
-        (!absent.is_empty()).then(|| format!("lists {} that this machine lacks", count(absent.len(), "device"))),
-        (!unlisted.is_empty()).then(|| format!("omits {} of this machine", count(unlisted.len(), "device"))),
+        (!absent.is_empty()).then(|| format!("lists {} that this machine lacks", plural(absent.len(), "device"))),
+        (!unlisted.is_empty()).then(|| format!("omits {} of this machine", plural(unlisted.len(), "device"))),
     ];
     let message = format!("{} {}", both.path, parts.iter().flatten().join(", and "));
     let mut marks = absent.iter().map(|(_, pci)| (pci.span_of("busid"), "not on this machine".into())).collect_vec();
@@ -123,7 +126,7 @@ fn other_devices(both: &Comparison) -> Option<Finding> {
         }
     };
     let marks = both.entries().filter_map(mark).collect_vec();
-    both.warn(format!("{} describes other hardware at {}", both.path, count(marks.len(), "bus id")), marks)
+    both.warn(format!("{} describes other hardware at {}", both.path, plural(marks.len(), "bus id")), marks)
 }
 
 fn numa(both: &Comparison) -> Option<Finding> {
@@ -144,7 +147,7 @@ fn numa(both: &Comparison) -> Option<Finding> {
         (!written.is_empty() && written.is_disjoint(&here)).then(|| (cpu.span_of("affinity"), label))
     });
     let marks: Vec<Mark> = misplaced.chain(misbound).collect();
-    both.warn(format!("{} has the wrong NUMA node in {}", both.path, count(marks.len(), "place")), marks)
+    both.warn(format!("{} has the wrong NUMA node in {}", both.path, plural(marks.len(), "place")), marks)
 }
 
 /// GPUs that share a switch with an adapter on the machine, and not in the file, which NCCL believes.
@@ -163,7 +166,7 @@ fn switches(both: &Comparison) -> Option<Finding> {
         (!near.iter().any(is_joined)).then(|| (entry.span_of("busid"), label))
     });
     let marks = parted.collect_vec();
-    both.warn(format!("{} parts {} from the nearest NIC", both.path, count(marks.len(), "GPU")), marks)
+    both.warn(format!("{} parts {} from the nearest NIC", both.path, plural(marks.len(), "GPU")), marks)
 }
 
 fn names(both: &Comparison) -> Option<Finding> {
@@ -176,6 +179,6 @@ fn names(both: &Comparison) -> Option<Finding> {
     };
     let marks = both.ports.iter().filter_map(mark).unique().collect_vec();
     let finding =
-        both.warn(format!("{} puts {} in the wrong place", both.path, count(marks.len(), "named NIC")), marks);
+        both.warn(format!("{} puts {} in the wrong place", both.path, plural(marks.len(), "named NIC")), marks);
     Some(finding?.first_step("Delete the nic and net elements: NCCL finds a net by its name, whatever its bus id."))
 }

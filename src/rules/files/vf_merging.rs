@@ -3,10 +3,11 @@
 use itertools::Itertools;
 
 use super::comparison::Comparison;
-use super::{count, number, some_of};
+use super::{number, some_of};
+use crate::analysis::adapters::takes_hca_list;
 use crate::model::{BusId, Finding, Nic};
 use crate::parse::topology::{Dialect, Element};
-use crate::rules::network::adapters::takes_hca_list;
+use crate::text::plural;
 
 struct Miss<'a> {
     name: &'a str,
@@ -20,7 +21,7 @@ pub fn finding(both: &Comparison) -> Option<Finding> {
     let misses = both.ports.iter().unique_by(|nic| &nic.name).filter_map(|nic| miss(both, nic)).collect_vec();
     let message = format!(
         "NCCL will not find {} where {} puts them: {}",
-        count(misses.len(), "NIC"),
+        plural(misses.len(), "NIC"),
         both.path,
         some_of(misses.iter().map(|miss| miss.name))
     );

@@ -1,8 +1,8 @@
 use std::cmp::Ordering;
 
 use crate::model::{Action, Finding, Severity};
-use crate::rules::status::plural;
 use crate::rules::{Inspection, Looked, Rule, Scope};
+use crate::text::plural;
 
 pub static RULE: Rule = Rule {
     id: "gpu-count",

@@ -1,6 +1,7 @@
 use crate::model::{Action, Finding, GpuState, MemoryHealth, Part, Severity, Sourced};
-use crate::rules::status::{Hit, before, cuda_failure, finding_about, latest, plural};
+use crate::rules::status::{Hit, before, cuda_failure, finding_about, latest};
 use crate::rules::{Inspection, Looked, Rule, Scope};
+use crate::text::plural;
 
 pub static RULE: Rule = Rule {
     id: "gpu-memory-error",

@@ -1,6 +1,6 @@
+use crate::analysis::incident::{Incident, Symptom};
 use crate::model::{Action, Finding, Outcome, Severity};
-use crate::rules::incident::{Incident, Symptom};
-use crate::rules::{Inspection, Looked, Rule, Scope, breakdown};
+use crate::rules::{Inspection, Looked, Rule, Scope, incident, worker_failure};
 
 pub static RULE: Rule = Rule {
     id: "collective-timeout",
@@ -15,11 +15,12 @@ pub static RULE: Rule = Rule {
 };
 
 fn inspect(scope: &Scope, findings: &mut Vec<Finding>) -> Looked {
-    if let Some(incident) = Incident::find(scope, Symptom::Hang)
+    if let Some(incident) = Incident::find(scope.request, scope.node, Symptom::Hang)
         && let Outcome::Hung { call, waited_s } = &incident.attempt.outcome
     {
         let after = if incident.is_in_teardown() { ", after the collectives had finished," } else { "" };
-        let mut finding = incident.finding(
+        let mut finding = incident::finding(
+            &incident,
             scope,
             &RULE,
             Severity::Fail,
@@ -38,9 +39,9 @@ fn inspect(scope: &Scope, findings: &mut Vec<Finding>) -> Looked {
             let message = format!(
                 "no progress for {waited_s:.0} s in {}: a signal had stopped {}",
                 call.name,
-                breakdown::who(attempt)
+                worker_failure::who(attempt)
             );
-            findings.push(breakdown::from_outside(&RULE, message, attempt, evidence));
+            findings.push(worker_failure::from_outside(&RULE, message, attempt, evidence));
         }
     }
     Looked::Nothing

@@ -2,6 +2,7 @@ use itertools::Itertools;
 
 use crate::model::{Action, Api, Finding, Outcome, Severity, Stage};
 use crate::rules::{Inspection, Looked, Rule, Scope};
+use crate::text::plural;
 
 pub static RULE: Rule = Rule {
     id: "nccl-error",
@@ -34,7 +35,7 @@ fn inspect(scope: &Scope, findings: &mut Vec<Finding>) -> Looked {
         None => jobs.first().map_or(Looked::Nothing, |job| {
             let kinds = job.sweeps.iter().map(|sweep| sweep.operation.collective).unique().collect_vec();
             let what = if let [only] = kinds[..] { only.to_string() } else { format!("{} kinds", kinds.len()) };
-            let ranks = if job.ranks() == 1 { "1 rank".into() } else { format!("{} ranks", job.ranks()) };
+            let ranks = plural(job.ranks() as usize, "rank");
             Looked::At(format!("{what} on {ranks}, as {}", jobs.iter().map(|job| job.layout).unique().join(" and ")))
         }),
     }

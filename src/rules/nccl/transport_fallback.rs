@@ -1,8 +1,8 @@
 use itertools::Itertools;
 
-use crate::model::{Action, Finding, GpuIndex, Part, Purpose, Severity, Transport};
+use crate::analysis::links::{Links, avoids_nvlink, pairs};
+use crate::model::{Action, Finding, Part, Purpose, Severity};
 use crate::parse::settings::integer;
-use crate::rules::links::{Links, pairs};
 use crate::rules::settings::env_policy::asks_for;
 use crate::rules::{Inspection, Looked, Rule, Scope};
 
@@ -20,12 +20,6 @@ pub static RULE: Rule = Rule {
 };
 
 const STEERING: [&str; 5] = ["NCCL_P2P_DISABLE", "NCCL_P2P_LEVEL", "NCCL_SHM_DISABLE", "NCCL_TOPO_FILE", "NCCL_HOSTID"];
-
-/// Where NVLink joins only some of the GPUs, the others may use anything, but those must use it.
-pub fn avoids_nvlink(links: &Links, gpus: &[GpuIndex], transport: &Transport) -> bool {
-    transport.shm + transport.net > 0
-        && (links.all_linked(gpus) || transport.p2p == 0 && pairs(gpus).any(|(a, b)| links.nvlinks(a, b).is_some()))
-}
 
 fn inspect(scope: &Scope, findings: &mut Vec<Finding>) -> Looked {
     let (links, mut used) = (Links::new(scope.facts), Vec::new());

@@ -2,8 +2,8 @@
 
 use itertools::Itertools;
 
-use super::adapters::{all_ports, port_name};
 use super::ib_port_down::RULE;
+use crate::analysis::adapters::{all_ports, port_name};
 use crate::model::{Finding, Nic, Part, Severity};
 use crate::rules::Scope;
 
@@ -53,8 +53,8 @@ pub fn judge(scope: &Scope, findings: &mut Vec<Finding>) {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::analysis::adapters::tests::{bundle_of, machine};
     use crate::model::{NicKind, Origin, Surroundings};
-    use crate::rules::network::adapters::tests::{bundle_of, machine};
 
     #[test]
     fn only_fast_ports_of_the_fabrics_kind_count() {

@@ -2,10 +2,10 @@ use std::collections::BTreeMap;
 
 use itertools::Itertools;
 
-use super::adapters::{data_ports, hca_list, is_near, port_name, takes_hca_list};
+use crate::analysis::adapters::{data_ports, hca_list, is_near, port_name, takes_hca_list};
 use crate::model::{Action, Facts, Finding, Gpu, Nic, NicKind, Part, Severity, Sourced};
-use crate::report::words::some_of;
 use crate::rules::{Inspection, Looked, Rule, Scope};
+use crate::text::some_of;
 
 pub static RULE: Rule = Rule {
     id: "ib-port-down",
@@ -201,8 +201,8 @@ pub fn join(findings: Vec<Finding>) -> Vec<Finding> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::analysis::adapters::tests::{bundle_of, machine, set};
     use crate::model::{Moment, Node};
-    use crate::rules::network::adapters::tests::{bundle_of, machine, set};
 
     fn found(node: Node) -> Vec<(Severity, String)> {
         let mut findings = Vec::new();

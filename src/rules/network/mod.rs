@@ -1,4 +1,3 @@
-pub mod adapters;
 mod demands;
 pub mod gdr_unavailable;
 pub mod ib_port_down;

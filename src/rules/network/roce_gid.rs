@@ -2,10 +2,12 @@ use std::net::Ipv6Addr;
 
 use itertools::Itertools;
 
-use super::adapters::port_name;
+use crate::analysis::adapters::port_name;
 use crate::model::{Action, Finding, Gid, NcclVersion, Nic, NicKind, Part, Severity};
 use crate::parse::settings::integer;
-use crate::rules::settings::note::{self, remark};
+use crate::rules::settings::note::{
+    remark, {self},
+};
 use crate::rules::settings::{COMMAND, are_complete, verbs_ports, version, when_asked};
 use crate::rules::{Inspection, Looked, Rule, Scope};
 

@@ -1,7 +1,7 @@
 use itertools::Itertools;
 
-use super::adapters::data_ports;
 use super::{logged_across_nodes, net_plugin_missing};
+use crate::analysis::adapters::data_ports;
 use crate::model::{Action, Facts, Finding, NicKind, Part, Severity, Transport};
 use crate::rules::{Inspection, Looked, Rule, Scope};
 
@@ -65,8 +65,8 @@ pub fn finding(facts: &Facts, kind: NicKind, severity: Severity) -> Finding {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::analysis::adapters::tests::bundle_of;
     use crate::model::{Node, Origin};
-    use crate::rules::network::adapters::tests::bundle_of;
 
     #[test]
     fn pasted_sockets_count_only_between_nodes_and_over_rdma_hardware() {

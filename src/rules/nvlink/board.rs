@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use itertools::Itertools;
 
+use crate::analysis::gpu_model::GpuModel;
 use crate::model::{FarEnd, Finding, GpuId, GpuIndex, Part, Severity};
 use crate::rules::{Rule, Scope};
 
@@ -21,7 +22,7 @@ pub enum Wiring {
 impl Wiring {
     pub fn of(scope: &Scope, gpu: GpuId) -> Self {
         let facts = scope.facts;
-        let name = facts.gpu(gpu).and_then(|gpu| gpu.name.as_deref()).unwrap_or_default();
+
         let leads_to_switch =
             facts.gpu_states.iter().flat_map(|state| &state.links).any(|link| link.far_end == FarEnd::Switch);
         let has_switches = facts.pci.iter().any(|device| device.is_nvswitch())
@@ -34,7 +35,7 @@ impl Wiring {
             Self::Optional
         } else if has_switches {
             Self::Switches
-        } else if !is_module(name) {
+        } else if !GpuModel::at(facts, gpu).module {
             Self::Optional
         } else if facts.in_virtual_machine() {
             Self::Partitioned
@@ -44,31 +45,9 @@ impl Wiring {
     }
 
     /// How many of the `listed` links must be up, where the board says.
-    pub fn links_due(self, name: Option<&str>, listed: usize) -> Option<usize> {
-        /// The export models have the rest of their links turned off.
-        const EXPORT_LINKS: usize = 8;
-        let is_export_model = name.is_some_and(|name| name.contains("A800") || name.contains("H800"));
-        matches!(self, Self::Switches | Self::Modules).then_some(if is_export_model {
-            listed.min(EXPORT_LINKS)
-        } else {
-            listed
-        })
+    pub fn links_due(self, model: GpuModel, listed: usize) -> Option<usize> {
+        matches!(self, Self::Switches | Self::Modules).then_some(listed.min(model.max_nvlinks.unwrap_or(listed)))
     }
-}
-
-/// From Hopper on, a module's name no longer says SXM, and it is the cards that are marked.
-pub fn is_module(name: &str) -> bool {
-    const MODULES: [&str; 7] = ["H100", "H800", "H200", "H20", "B200", "B300", "GB200"];
-    let is_card = name.to_ascii_lowercase().contains("pcie") || name.contains("NVL");
-    name.contains("SXM") || !is_card && name.split([' ', '-']).any(|word| MODULES.contains(&word))
-}
-
-/// These modes turn links off on purpose.
-pub fn is_exempt(scope: &Scope, gpu: GpuId) -> bool {
-    scope
-        .facts
-        .gpu(gpu)
-        .is_some_and(|gpu| [gpu.mig, gpu.confidential_computing, gpu.reduced_nvlink_mode].contains(&Some(true)))
 }
 
 /// Judges a pasted `nvidia-smi topo -m`. On every healthy board, each GPU's row adds up to the same number of links.
@@ -129,15 +108,5 @@ mod tests {
         pasted(3, |_, b| if b == 1 { 12 } else { 0 }).assert(&RULE, &[]);
         pasted(8, |a, b| if a == 5 || b == 5 { 17 } else { 18 }).assert(&RULE, &["fail gpu:5"]);
         pasted(4, |a, b| if (a, b) == (1, 2) { 3 } else { 4 }).assert(&RULE, &["fail pair:1-2"]);
-    }
-
-    #[test]
-    fn modules_are_told_from_cards() {
-        assert!(
-            ["Tesla V100-SXM2-32GB", "NVIDIA H100 80GB HBM3", "NVIDIA H200", "NVIDIA B200"].into_iter().all(is_module)
-        );
-        assert!(
-            !["NVIDIA H100 PCIe", "NVIDIA H200 NVL", "NVIDIA A40", "NVIDIA GH200 480GB", ""].into_iter().any(is_module)
-        );
     }
 }

@@ -1,5 +1,6 @@
+use crate::analysis::gpu_model::GpuModel;
 use crate::model::{Action, Finding, Part, Severity};
-use crate::rules::status::{is_on_c2c, latest};
+use crate::rules::status::latest;
 use crate::rules::{Inspection, Looked, Rule, Scope};
 
 pub static RULE: Rule = Rule {
@@ -17,7 +18,9 @@ fn run(scope: &Scope, findings: &mut Vec<Finding>) -> Looked {
     let in_domain = !latest(scope, |state| state.fabric.as_ref()?.cluster_uuid.as_ref()).is_empty();
     let turned_off = scope.facts.setting("NCCL_MNNVL_ENABLE").is_some_and(|setting| setting.value == "0");
     let driver = scope.facts.driver.iter().find(|driver| driver.imex_channels == Some(0));
-    if let Some(driver) = driver.filter(|_| in_domain && !turned_off && scope.gpus.iter().any(|gpu| is_on_c2c(gpu))) {
+    if let Some(driver) =
+        driver.filter(|_| in_domain && !turned_off && scope.gpus.iter().any(|gpu| GpuModel::of(gpu).on_c2c))
+    {
         let refused =
             scope.node.attempts.iter().any(|it| it.job.collective().is_some() && it.outcome.error().is_some());
         let severity = if refused || scope.bundle.nodes.len() > 1 { Severity::Warn } else { Severity::Info };

@@ -7,8 +7,6 @@ pub mod nvlink_down;
 pub mod nvlink_errors;
 pub mod nvswitch_error;
 
-pub use board::is_module;
-
 use super::Area;
 
 pub static AREA: Area = Area {

@@ -1,10 +1,12 @@
 use itertools::Itertools;
 
-use super::board::{Wiring, is_exempt, is_module, link_matrix_faults};
+use super::board::{Wiring, link_matrix_faults};
+use crate::analysis::gpu_model::GpuModel;
 use crate::model::Severity::{Fail, Warn};
 use crate::model::{Action, FarEnd, Finding, GpuId, GpuState, LinkState, NvLink, Part, Severity, Sourced};
-use crate::rules::status::{Hit, before, finding_about, findings_from, latest, plural};
+use crate::rules::status::{Hit, before, finding_about, findings_from, latest};
 use crate::rules::{Inspection, Looked, Rule, Scope};
+use crate::text::plural;
 
 pub static RULE: Rule = Rule {
     id: "nvlink-down",
@@ -58,7 +60,7 @@ fn is_down(link: &NvLink) -> bool {
 }
 
 fn fault(scope: &Scope, samples: &[Sample], state: Sample) -> Option<(Severity, String)> {
-    if is_exempt(scope, state.gpu) {
+    if scope.facts.is_restricted(state.gpu) {
         return None;
     }
     let name = |gpu: GpuId| scope.facts.gpu(gpu).and_then(|gpu| gpu.name.as_deref());
@@ -67,7 +69,8 @@ fn fault(scope: &Scope, samples: &[Sample], state: Sample) -> Option<(Severity, 
     let down: Vec<_> = state.links.iter().filter(|link| is_down(link)).map(|link| link.index).collect();
     let unknown = state.links.len() - own - down.len();
     let wiring = Wiring::of(scope, state.gpu);
-    let due = wiring.links_due(name(state.gpu), state.links.len());
+    let model = GpuModel::at(scope.facts, state.gpu);
+    let due = wiring.links_due(model, state.links.len());
     let short_of = |due: usize| match down.len() {
         // nvidia-smi says so without listing them.
         _ if own == 0 && due == 1 => "all NVLinks are down".into(),
@@ -95,20 +98,14 @@ fn fault(scope: &Scope, samples: &[Sample], state: Sample) -> Option<(Severity, 
         Some((Fail, short_of(best)))
     } else if own == 0 {
         (wiring == Wiring::Partitioned && twins.len() > 1).then(|| (Warn, short_of(down.len())))
-    } else if own < THREE_BRIDGES && name(state.gpu).is_some_and(takes_three_bridges) {
-        Some((Warn, short_of(THREE_BRIDGES)))
+    } else if let Some(bridged) = model.bridged_nvlinks.filter(|&bridged| own < bridged) {
+        Some((Warn, short_of(bridged)))
     } else if !down.is_empty() && (own % 2 == 1 || name(state.gpu).is_none() && own % 4 != 0) {
         // Bridges carry an even number of links, and on cards that leave some unused, a multiple of four.
         Some((Warn, short_of(state.links.len())))
     } else {
         slow_link(state, &twins)
     }
-}
-
-const THREE_BRIDGES: usize = 12;
-
-fn takes_three_bridges(name: &str) -> bool {
-    (name.contains("A100") || name.contains("H100")) && !is_module(name)
 }
 
 fn slow_link(state: &GpuState, twins: &[&Sample]) -> Option<(Severity, String)> {

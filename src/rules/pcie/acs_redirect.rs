@@ -2,8 +2,8 @@ use itertools::Itertools;
 
 use super::peers::{Peers, needs_isolation, over_pcie, traffic_name};
 use crate::model::{Action, Finding, Part, PciDevice, Severity, Sourced};
-use crate::rules::status::plural;
 use crate::rules::{Inspection, Looked, Rule, Scope};
+use crate::text::plural;
 
 pub static RULE: Rule = Rule {
     id: "acs-redirect",

@@ -1,12 +1,13 @@
 use itertools::Itertools;
 
+use crate::analysis::adapters::data_ports;
+use crate::analysis::gpu_model::GpuModel;
+use crate::analysis::links::width_of_hidden_slot;
 use crate::model::Severity::{Fail, Warn};
 use crate::model::{
     Action, BusId, Finding, Gpu, GpuId, Job, Moment, Origin, Part, PciDevice, PcieLink, Severity, Sourced,
 };
-use crate::rules::links::width_of_hidden_slot;
-use crate::rules::network::adapters::data_ports;
-use crate::rules::status::{Hit, findings_from, gpu_ids, is_on_c2c};
+use crate::rules::status::{Hit, findings_from, gpu_ids};
 use crate::rules::{Inspection, Looked, Rule, Scope};
 
 pub static RULE: Rule = Rule {
@@ -34,12 +35,12 @@ struct Link<'a> {
 }
 
 fn run(scope: &Scope, findings: &mut Vec<Finding>) -> Looked {
-    let gpus = gpu_ids(scope).into_iter().filter(|&id| !scope.facts.gpu(id).is_some_and(|gpu| is_on_c2c(gpu)));
+    let gpus = gpu_ids(scope).into_iter().filter(|&id| !GpuModel::at(scope.facts, id).on_c2c);
     let (mut hits, mut seen, mut all_loaded) = (Vec::new(), Vec::new(), true);
     for id in gpus {
         let unknown = Gpu { id, ..Gpu::default() };
         let gpu = scope.facts.gpu(id).map_or(&unknown, |gpu| gpu);
-        let (loaded, data_centre) = (was_loaded(scope, id), gpu.is_data_centre() == Some(true));
+        let (loaded, data_centre) = (was_loaded(scope, id), GpuModel::of(gpu).data_centre == Some(true));
         let own = own_link(scope, gpu);
         if let Some(&(link, ..)) = own.as_ref().filter(|_| scope.judges(id)).and_then(|own| own.best(loaded)) {
             seen.push(link);

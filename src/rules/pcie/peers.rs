@@ -2,10 +2,10 @@
 
 use itertools::Itertools;
 
+use crate::analysis::adapters::data_ports;
+use crate::analysis::gpu_model::GpuModel;
 use crate::model::{BusId, FarEnd, Gpu, TrafficPath};
 use crate::rules::Scope;
-use crate::rules::network::adapters::data_ports;
-use crate::rules::status::is_on_c2c;
 
 pub struct Peers {
     pub gpu: BusId,
@@ -19,7 +19,7 @@ pub fn needs_isolation(scope: &Scope) -> Option<&'static str> {
     if scope.facts.in_virtual_machine() {
         return Some("it is the host's to set in a virtual machine");
     }
-    scope.facts.gpus.iter().any(|gpu| is_on_c2c(gpu)).then_some("Grace systems need it on")
+    scope.facts.gpus.iter().any(|gpu| GpuModel::of(gpu).on_c2c).then_some("Grace systems need it on")
 }
 
 /// Pairs of GPUs come first.
@@ -31,7 +31,8 @@ pub fn over_pcie(scope: &Scope) -> Vec<Peers> {
     let mut nics = data_ports(scope.facts);
     nics.retain(|nic| nic.up == Some(true));
     // GPUDirect RDMA is not offered on desktop cards.
-    let with_nics = scope.gpus.iter().filter(|gpu| gpu.is_data_centre() != Some(false)).cartesian_product(nics);
+    let with_nics =
+        scope.gpus.iter().filter(|gpu| GpuModel::of(gpu).data_centre != Some(false)).cartesian_product(nics);
     let with_nics =
         with_nics.filter_map(|(gpu, nic)| Some(Peers { gpu: gpu.bus_id?, other: nic.bus_id?, path: TrafficPath::Net }));
     gpu_pairs.chain(with_nics).collect()

@@ -3,12 +3,12 @@
 use itertools::Itertools;
 
 use super::run_incomplete::RULE;
+use crate::analysis::usable::{
+    Obstacle, largest_fitting_bytes, unsupported, {self},
+};
 use crate::model::{Action, Attempt, Ending, Finding, GpuIndex, Job, Library, Origin, Outcome, Part, Severity, Stage};
-use crate::plan::usable::{self, Obstacle};
-use crate::plan::{largest_fitting_bytes, unsupported};
-use crate::rules::incident::gpu_list;
-use crate::rules::speed::Speed;
-use crate::rules::{Looked, Scope, breakdown};
+use crate::rules::{Looked, Scope, worker_failure};
+use crate::text::gpu_list;
 
 pub fn inspect(scope: &Scope, findings: &mut Vec<Finding>) -> Looked {
     let Some(ending) = scope.node.ending else { return Looked::Nothing };
@@ -48,7 +48,7 @@ fn ended_early(scope: &Scope, ending: Ending) -> Option<Finding> {
         .find(|(_, attempt)| matches!(attempt.outcome, Outcome::CutShort { .. }));
     let during = cut
         .and_then(|(_, attempt)| attempt.outcome.call())
-        .map(|call| format!(" during {}", breakdown::place(call)))
+        .map(|call| format!(" during {}", worker_failure::place(call)))
         .unwrap_or_default();
     let finding = match ending {
         Ending::Finished => return None,
@@ -66,7 +66,7 @@ fn not_run(attempt: &Attempt) -> Option<Finding> {
         Outcome::NotStarted { reason } => incomplete(format!("a worker could not run: {reason}"))
             .only_step("Raise the limits that `ulimit -a` shows, and run again."),
         Outcome::Killed { call, out_of_memory: true } => {
-            incomplete(format!("{} was killed for lack of memory in {}", breakdown::who(attempt), call.name))
+            incomplete(format!("{} was killed for lack of memory in {}", worker_failure::who(attempt), call.name))
                 .only_step("Give the job more memory, and run again.")
         }
         Outcome::Failed { error, .. } if error.is_shortage() => {
@@ -185,8 +185,8 @@ fn missing_traffic(scope: &Scope) -> Option<Finding> {
 }
 
 fn restricted(scope: &Scope) -> Option<Finding> {
-    let speed = Speed::new(scope.request, scope.node);
-    let gpus = scope.gpus.iter().filter_map(|gpu| gpu.id.index()).filter(|&gpu| speed.is_restricted(gpu)).collect_vec();
+    let gpus =
+        scope.gpus.iter().filter_map(|gpu| gpu.id.index()).filter(|&gpu| scope.facts.is_restricted(gpu)).collect_vec();
     (!gpus.is_empty()).then(|| {
         let message = format!(
             "speed and peer access are not judged on {}: MIG, confidential computing or a reduced NVLink mode is on",

@@ -1,8 +1,8 @@
 use itertools::Itertools;
 
 use crate::model::{Action, Finding, Origin, Part, Severity};
-use crate::rules::incident::gpu_list;
 use crate::rules::{Inspection, Looked, Rule, Scope};
+use crate::text::gpu_list;
 
 pub static RULE: Rule = Rule {
     id: "gpu-busy",

@@ -1,9 +1,9 @@
 use itertools::Itertools;
 
+use crate::analysis::incident::{Incident, Symptom};
+use crate::analysis::usable;
 use crate::model::{Action, Api, Finding, Job, Outcome, Part, Severity};
-use crate::plan::usable;
-use crate::rules::incident::{Incident, Symptom};
-use crate::rules::{Inspection, Looked, Rule, Scope, breakdown};
+use crate::rules::{Inspection, Looked, Rule, Scope, incident, worker_failure};
 
 pub static RULE: Rule = Rule {
     id: "worker-crash",
@@ -19,14 +19,15 @@ pub static RULE: Rule = Rule {
 };
 
 fn inspect(scope: &Scope, findings: &mut Vec<Finding>) -> Looked {
-    if let Some(incident) = Incident::find(scope, Symptom::Crash)
+    if let Some(incident) = Incident::find(scope.request, scope.node, Symptom::Crash)
         && let Outcome::Crashed { call, how } = &incident.attempt.outcome
     {
-        findings.push(incident.finding(
+        findings.push(incident::finding(
+            &incident,
             scope,
             &RULE,
             Severity::Fail,
-            &format!("{} died ({how}) in {}", breakdown::who(incident.attempt), call.name),
+            &format!("{} died ({how}) in {}", worker_failure::who(incident.attempt), call.name),
         ));
     }
     let mut broken = Vec::new();
@@ -36,22 +37,25 @@ fn inspect(scope: &Scope, findings: &mut Vec<Finding>) -> Looked {
                 // The call that it last announced may be for another GPU than the one that took it down.
                 let blamed = usable::blame(scope.node, attempt).iter().flat_map(Part::gpus).collect_vec();
                 let is_its_own = call.gpus.iter().any(|&gpu| blamed.contains(&gpu.into()));
-                let place = if is_its_own { breakdown::place(call) } else { call.name.clone() };
+                let place = if is_its_own { worker_failure::place(call) } else { call.name.clone() };
                 broken.push((evidence, attempt, format!("a worker died ({how}) in {place}")));
             }
             Outcome::Failed { call, error }
                 if error.api != Api::Nccl && attempt.job != Job::Enumerate && attempt.broke() =>
             {
-                broken.push((evidence, attempt, format!("{error} during {}", breakdown::place(call))));
+                broken.push((evidence, attempt, format!("{error} during {}", worker_failure::place(call))));
             }
             Outcome::Killed { call, out_of_memory: false } => {
-                let message =
-                    format!("{} was killed from outside in {}", breakdown::who(attempt), breakdown::place(call));
-                findings.push(breakdown::from_outside(&RULE, message, attempt, evidence));
+                let message = format!(
+                    "{} was killed from outside in {}",
+                    worker_failure::who(attempt),
+                    worker_failure::place(call)
+                );
+                findings.push(worker_failure::from_outside(&RULE, message, attempt, evidence));
             }
             _ => {}
         }
     }
-    findings.extend(breakdown::findings(scope, &RULE, broken.into_iter()));
+    findings.extend(worker_failure::findings(scope, &RULE, broken.into_iter()));
     Looked::Nothing
 }

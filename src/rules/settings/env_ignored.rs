@@ -5,7 +5,9 @@ use super::note::{Note, Remark, remark, warn};
 use super::{version, written};
 use crate::model::{Action, NcclVersion, Part, Setting, Severity, Slip, SlipKind};
 use crate::parse::settings::DeviceList;
-use crate::parse::settings::names::{self, FIRST_UNKNOWN, Reader};
+use crate::parse::settings::names::{
+    FIRST_UNKNOWN, Reader, {self},
+};
 use crate::rules::{Rule, Scope};
 
 pub static RULE: Rule = Rule {

@@ -3,10 +3,14 @@ use std::ops::RangeInclusive;
 use itertools::Itertools;
 
 use super::note::{Note, Remark, remark, warn};
-use super::{is_effective, version, words, written};
+use super::{is_effective, keywords, version, written};
 use crate::model::{Action, NcclVersion, Origin, Part, Severity, Slip, SlipKind};
-use crate::parse::settings::names::{self, Form};
-use crate::parse::settings::{self, leading_integer};
+use crate::parse::settings::names::{
+    Form, {self},
+};
+use crate::parse::settings::{
+    leading_integer, {self},
+};
 use crate::rules::{Rule, Scope};
 
 pub static RULE: Rule = Rule {
@@ -110,7 +114,7 @@ fn of_value(name: &str, value: &str, version: Option<NcclVersion>) -> Option<Rem
         Form::Text if name == "NCCL_DEBUG_TIMESTAMP_FORMAT" => None,
         // A level's digit is read like an integer.
         Form::Text if name.ends_with("_LEVEL") && value.starts_with(|c: char| c.is_ascii_digit()) => None,
-        Form::Text => match (leftovers(value), words::of_value(name, value, version)) {
+        Form::Text => match (leftovers(value), keywords::of_value(name, value, version)) {
             (Some(cause), Some(effect)) => Some(Remark { severity: effect.severity.max(cause.severity), ..cause }),
             (Some(cause), None) if name == "NCCL_NET" => Some(Remark { severity: Severity::Fail, ..cause }),
             (cause, effect) => cause.or(effect),

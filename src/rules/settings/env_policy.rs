@@ -1,12 +1,17 @@
 use itertools::Itertools;
 
-use super::note::{self, Note, remark};
-use super::words::is_among;
+use super::keywords::is_among;
+use super::note::{
+    Note, remark, {self},
+};
 use super::{are_complete, literal};
 use crate::model::{Action, Finding, Part, Policy, Request, Setting, Severity, Values};
-use crate::parse::settings::names::{self, Form};
+use crate::parse::settings::names::{
+    Form, {self},
+};
 use crate::parse::settings::{DeviceList, integer};
 use crate::rules::{Inspection, Looked, Rule, Scope};
+use crate::text::shorten;
 
 pub static RULE: Rule = Rule {
     id: "env-policy",
@@ -131,7 +136,7 @@ fn describe(values: &Values) -> String {
         .0
         .iter()
         .take(8)
-        .map(|value| if value == Values::ANY { "a value".into() } else { note::shorten(value) })
+        .map(|value| if value == Values::ANY { "a value".into() } else { shorten(value) })
         .join(" or ")
 }
 

@@ -2,12 +2,15 @@
 
 use itertools::Itertools;
 
-use super::note::{self, Remark, remark, shorten, warn};
+use super::note::{
+    Remark, remark, warn, {self},
+};
 use super::{are_complete, env_harmful, env_invalid, is_verbs, literal, uses_verbs, verbs_ports, when_asked};
+use crate::analysis::adapters::port_name;
 use crate::model::{Finding, Nic, Severity};
 use crate::parse::settings::DeviceList;
-use crate::rules::network::adapters::port_name;
 use crate::rules::{Inspection, Looked, Scope};
+use crate::text::shorten;
 
 pub const INSPECTION: Inspection = Inspection { name: "hcas", run };
 

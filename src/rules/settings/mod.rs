@@ -3,13 +3,14 @@ pub mod env_ignored;
 pub mod env_invalid;
 pub mod env_policy;
 mod hcas;
+mod keywords;
 pub mod note;
 #[cfg(test)]
 mod tests;
-mod words;
 
 use super::run::run_incomplete;
 use super::{Area, Inspection, Looked, Scope};
+use crate::analysis::adapters::data_ports;
 use crate::model::{Facts, Finding, NcclVersion, Nic, NicKind, Origin, Setting, Severity, Sourced};
 use crate::parse::settings::{integer, names};
 
@@ -73,7 +74,7 @@ pub fn literal<'a>(facts: &'a Facts, name: &str) -> Option<&'a Sourced<Setting>>
 
 /// The InfiniBand and RoCE ports that NCCL will use between nodes.
 pub fn verbs_ports<'a>(scope: &Scope<'a>) -> Vec<&'a Sourced<Nic>> {
-    let mut ports = super::network::adapters::data_ports(scope.facts);
+    let mut ports = data_ports(scope.facts);
     ports.retain(|nic| is_verbs(nic) && nic.up == Some(true));
     if uses_verbs(scope.facts) { ports } else { Vec::new() }
 }

@@ -4,9 +4,9 @@ use itertools::Itertools;
 
 use crate::model::{Finding, Origin, Part, Setting, Severity, Slip, Snippet, Sourced};
 use crate::rules::{Rule, Scope};
+use crate::text::shorten;
 
 const MOST_SHOWN: usize = 40;
-const LONGEST_VALUE: usize = 80;
 
 /// What is wrong, worded to follow the setting's name, and what to do.
 pub struct Remark {
@@ -63,11 +63,6 @@ impl Note<'_> {
         let span = if self.value.is_some() && name.end + 1 < text.len() { name.end + 1..text.len() } else { name };
         Some(Snippet::new(source, text, span, &self.remark.problem))
     }
-}
-
-pub fn shorten(text: &str) -> String {
-    let kept = &text[..text.floor_char_boundary(LONGEST_VALUE)];
-    format!("{kept}{}", if kept.len() < text.len() { "..." } else { "" })
 }
 
 pub fn findings(scope: &Scope, rule: &Rule, notes: Vec<Note>) -> Vec<Finding> {

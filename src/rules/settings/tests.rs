@@ -1,9 +1,9 @@
 use itertools::Itertools;
 
+use crate::analysis::adapters::tests::{bundle_of, machine};
 use crate::model::{Gid, Interface, NicKind, Node, Origin, Severity, Surroundings};
 use crate::parse::settings::conf;
 use crate::rules::judge;
-use crate::rules::network::adapters::tests::{bundle_of, machine};
 
 /// `SEVERITY RULE: message` for each finding above `info`, once `lines` are the node's conf file.
 fn judged(mut node: Node, lines: &str, version: &str, policy: &str) -> String {

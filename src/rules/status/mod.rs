@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use itertools::Itertools;
 
 use super::{Rule, Scope};
-use crate::model::{Api, Attempt, Finding, Gpu, GpuId, GpuState, Moment, Origin, Part, Severity, Sourced, VendorError};
+use crate::model::{Api, Attempt, Finding, GpuId, GpuState, Moment, Origin, Part, Severity, Sourced, VendorError};
 
 /// Something wrong with one GPU.
 pub struct Hit<'a> {
@@ -83,12 +83,6 @@ pub fn run_length_s(scope: &Scope) -> f64 {
     scope.node.attempts.iter().map(|attempt| attempt.started_s + attempt.duration_s).fold(1.0, f64::max)
 }
 
-/// Grace systems reach the GPU over C2C. Their PCIe link carries no data, and they need ACS and the IOMMU.
-pub fn is_on_c2c(gpu: &Gpu) -> bool {
-    let named = |name: &String| ["GH200", "GB200", "GB300", "GB10"].iter().any(|model| name.contains(model));
-    gpu.c2c_gbps.is_some() || gpu.name.as_ref().is_some_and(named)
-}
-
 /// An attempt that ended with an error from CUDA.
 pub struct CudaFailure<'a> {
     pub attempt: &'a Attempt,
@@ -122,10 +116,6 @@ impl CudaFailure<'_> {
         };
         findings.push(self.finding(rule, Severity::Fail, meaning).about(subject));
     }
-}
-
-pub fn plural(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
 #[cfg(test)]

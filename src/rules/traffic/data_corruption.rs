@@ -1,9 +1,9 @@
 use itertools::Itertools;
 
+use crate::analysis::incident::{Incident, Symptom};
+use crate::analysis::suspects;
 use crate::model::{Action, Corruption, Finding, Origin, Severity};
-use crate::rules::incident::{Incident, Symptom};
-use crate::rules::suspects;
-use crate::rules::{Inspection, Looked, Rule, Scope};
+use crate::rules::{Inspection, Looked, Rule, Scope, incident};
 
 pub static RULE: Rule = Rule {
     id: "data-corruption",
@@ -64,7 +64,7 @@ fn in_copies(scope: &Scope) -> Option<Finding> {
 }
 
 fn in_collectives(scope: &Scope) -> Option<Finding> {
-    let incident = Incident::find(scope, Symptom::Wrong);
+    let incident = Incident::find(scope.request, scope.node, Symptom::Wrong);
     // Rows of attempts that span nodes are judged with the cluster.
     let is_local = |origin: &Origin| {
         scope.node.attempt(origin).and_then(|attempt| attempt.job.collective()).is_none_or(|job| job.span.is_none())
@@ -76,7 +76,7 @@ fn in_collectives(scope: &Scope) -> Option<Finding> {
         .map_or(format!("{} wrong elements", result.wrong.unwrap_or(0)), |corruption| describe(corruption, "element"));
     let what = format!("{} of {} bytes gave {wrong}", result.operation.collective, result.bytes);
     Some(match incident {
-        Some(incident) => incident.finding(scope, &RULE, Severity::Fail, &format!("{what},")),
+        Some(incident) => incident::finding(&incident, scope, &RULE, Severity::Fail, &format!("{what},")),
         None => RULE.finding(Severity::Fail, what).citing([scope.cite(&result.origin)]),
     })
 }

@@ -1,8 +1,10 @@
 use itertools::Itertools;
 
+use crate::analysis::speed::{SLOWEST_PEER_LATENCY_NS, Speed, standing_latencies};
+use crate::analysis::suspects::{
+    Tested, {self},
+};
 use crate::model::{Action, Company, Finding, Latency, Severity, Sourced, TrafficPath};
-use crate::rules::speed::{SLOWEST_PEER_LATENCY_NS, Speed, standing_latencies};
-use crate::rules::suspects::{self, Tested};
 use crate::rules::{Inspection, Looked, Rule, Scope};
 
 pub static RULE: Rule = Rule {
@@ -21,7 +23,7 @@ fn inspect(scope: &Scope, findings: &mut Vec<Finding>) -> Looked {
         let route = latency.route;
         route.remote().is_some_and(|peer| {
             speed.links.allows_access(route.gpu, peer) || speed.links.nvlinks(route.gpu, peer).is_some()
-        }) && !route.gpus().any(|gpu| speed.is_restricted(gpu))
+        }) && !route.gpus().any(|gpu| scope.facts.is_restricted(gpu))
     };
     let peers = all.iter().filter(is_direct).collect_vec();
     let is_high = |latency: &Latency| latency.latency_ns > SLOWEST_PEER_LATENCY_NS;

@@ -1,14 +1,17 @@
 use itertools::Itertools;
 
+use crate::analysis::incident::{Incident, Symptom};
+use crate::analysis::speed::{AssessedCopy, Class, JUDGED_BYTES, Speed};
+use crate::analysis::suspects::{
+    touches, {self},
+};
 use crate::model::{
     Action, Collective, CollectiveResult, Direction, Finding, Origin, Part, Purpose, Setting, Severity, Sourced, Stage,
     TrafficPath, stats,
 };
-use crate::rules::incident::{Incident, Symptom, gpu_list};
 use crate::rules::run::run_incomplete;
-use crate::rules::speed::{AssessedCopy, Class, JUDGED_BYTES, Speed, rate};
-use crate::rules::suspects::{self, touches};
-use crate::rules::{Inspection, Looked, Rule, Scope};
+use crate::rules::{Inspection, Looked, Rule, Scope, incident};
+use crate::text::{gpu_list, rate};
 
 pub static RULE: Rule = Rule {
     id: "low-bandwidth",
@@ -26,7 +29,7 @@ pub static RULE: Rule = Rule {
         Inspection { name: "peer-copies", run: |scope, findings| copies(scope, TrafficPath::Peer, findings) },
         Inspection { name: "collective-speed", run: collectives },
         Inspection { name: "pasted-speed", run: super::pasted::inspect },
-        Inspection { name: "tuning", run: crate::rules::tuning::inspect },
+        Inspection { name: "tuning", run: super::tuning::inspect },
     ],
 };
 
@@ -163,8 +166,8 @@ fn collectives(scope: &Scope, findings: &mut Vec<Finding>) -> Looked {
     );
     if let Some(severity) = speed.slowness(worst) {
         let purpose = scope.node.attempt(&worst.origin).map(|attempt| attempt.purpose);
-        let finding = match Incident::find(scope, Symptom::Slow) {
-            Some(incident) => incident.finding(scope, &RULE, severity, &format!("{figure},")),
+        let finding = match Incident::find(scope.request, scope.node, Symptom::Slow) {
+            Some(incident) => incident::finding(&incident, scope, &RULE, severity, &format!("{figure},")),
             None if purpose == Some(Purpose::Measure) => {
                 RULE.finding(Severity::Inconclusive, format!("{figure}; it could not be measured again"))
             }

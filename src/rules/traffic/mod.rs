@@ -3,6 +3,7 @@ pub mod high_latency;
 pub mod low_bandwidth;
 pub mod p2p_unavailable;
 mod pasted;
+mod tuning;
 
 use super::Area;
 

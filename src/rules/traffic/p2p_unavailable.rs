@@ -2,11 +2,13 @@ use std::collections::BTreeMap;
 
 use itertools::Itertools;
 
+use crate::analysis::gpu_model::GpuModel;
+use crate::analysis::links::Distance;
+use crate::analysis::speed::Speed;
+use crate::analysis::suspects::{
+    Tested, {self},
+};
 use crate::model::{Action, Finding, GpuIndex, Part, PeerAccess, Route, Severity, Sourced};
-use crate::rules::links::Distance;
-use crate::rules::nvlink::is_module;
-use crate::rules::speed::Speed;
-use crate::rules::suspects::{self, Tested};
 use crate::rules::{Inspection, Looked, Rule, Scope};
 
 pub static RULE: Rule = Rule {
@@ -40,7 +42,7 @@ fn inspect(scope: &Scope, findings: &mut Vec<Finding>) -> Looked {
     if pairs.is_empty() {
         return Looked::Nothing;
     }
-    let judged = pairs.iter().filter(|((a, b), _)| !speed.is_restricted(*a) && !speed.is_restricted(*b));
+    let judged = pairs.iter().filter(|((a, b), _)| !scope.facts.is_restricted(*a) && !scope.facts.is_restricted(*b));
     let (linked, unlinked): (Vec<_>, Vec<_>) = judged.partition(|((a, b), _)| speed.links.nvlinks(*a, *b).is_some());
     if !scope.node.is_live() && linked.is_empty() {
         findings.extend(refusals_in_a_paste(scope, &unlinked));
@@ -53,7 +55,8 @@ fn inspect(scope: &Scope, findings: &mut Vec<Finding>) -> Looked {
     let on_a_switch =
         unlinked.into_iter().filter(|((a, b), _)| speed.links.distance(*a, *b) == Distance::SameSwitch).collect_vec();
     // Desktop cards lack peer access over PCIe, and a VM may withhold it.
-    let is_due = !scope.facts.in_virtual_machine() && scope.gpus.iter().all(|gpu| gpu.is_data_centre() == Some(true));
+    let is_due =
+        !scope.facts.in_virtual_machine() && scope.gpus.iter().all(|gpu| GpuModel::of(gpu).data_centre == Some(true));
     let although = if on_a_switch.iter().any(|(_, refusals)| refusals.is_empty()) {
         Some(", although the others allow it")
     } else {
@@ -88,12 +91,12 @@ fn end_at_fault(part: &Part, unlinked: &[Pair]) -> Part {
 /// With the links unknown, the GPUs' model or the pattern of refusals has to tell a fault from a design.
 fn refusals_in_a_paste(scope: &Scope, pairs: &[Pair]) -> Option<Finding> {
     let gpus = pairs.iter().flat_map(|&(&(a, b), _)| [a, b]).unique().map(|gpu| scope.facts.gpu(gpu)).collect_vec();
-    let model = gpus.iter().map(|&gpu| gpu?.name.as_deref()).all_equal_value().ok()?;
-    let data_centre = gpus.first()?.and_then(|gpu| gpu.is_data_centre());
+    gpus.iter().map(|&gpu| gpu?.name.as_deref()).all_equal_value().ok()?;
+    let GpuModel { module, data_centre, .. } = gpus.first()?.map(|gpu| GpuModel::of(gpu)).unwrap_or_default();
     let all_refuse = pairs.iter().all(|(_, refusals)| !refusals.is_empty());
     let found = refusals(scope, pairs, Severity::Warn, "pairs", "")?;
     let one_gpu_differs = !all_refuse && gpus.len() > 3 && matches!(found.subjects[..], [Part::Gpu(_)]);
-    let applies = model.is_some_and(is_module) || data_centre == Some(true) && all_refuse;
+    let applies = module || data_centre == Some(true) && all_refuse;
     (applies || one_gpu_differs && data_centre != Some(false))
         .then(|| found.first_step("In a VM, check that the host gives the GPUs a peer-to-peer clique."))
 }

@@ -6,13 +6,16 @@ use std::ops::RangeBounds;
 use itertools::Itertools;
 
 use super::low_bandwidth::RULE;
+use crate::analysis::gpu_model::GpuModel;
+use crate::analysis::speed::{AssessedCopy, Speed};
+use crate::analysis::suspects::{
+    Tested, {self},
+};
 use crate::model::{
     Action, CollectiveResult, Direction, Finding, GpuIndex, Part, Severity, Sourced, TrafficPath, stats,
 };
-use crate::rules::nvlink::is_module;
-use crate::rules::speed::{AssessedCopy, Speed, rate};
-use crate::rules::suspects::{self, Tested};
 use crate::rules::{Looked, Scope};
+use crate::text::rate;
 
 /// Across sockets a healthy direct copy can be somewhat slower than a staged one.
 const SHARE_OF_STAGED: f64 = 0.4;
@@ -165,7 +168,7 @@ fn slow_collective(scope: &Scope, result: &Row) -> Option<Finding> {
             // Adapters that are known to be slow explain the figure.
             let rates = facts.nics.iter().filter(|nic| nic.up == Some(true)).filter_map(|nic| nic.rate_gbit_s);
             let slow_adapters = rates.reduce(f64::max).is_some_and(|gbit_s| result.busbw_gbps > gbit_s / 8.0 / 2.0);
-            let data_centre = all(&|gpu| facts.gpu(gpu).and_then(|gpu| gpu.is_data_centre()) == Some(true));
+            let data_centre = all(&|gpu| GpuModel::at(facts, gpu).data_centre == Some(true));
             (data_centre && !slow_adapters && result.busbw_gbps < SLOWEST_NETWORK_GBPS).then(|| {
                 RULE.finding(
                     Severity::Warn,
@@ -188,5 +191,5 @@ fn name<'a>(scope: &Scope<'a>, gpu: GpuIndex) -> Option<&'a str> {
 
 fn is_fast_module(scope: &Scope, gpu: GpuIndex) -> bool {
     let mig = scope.facts.gpu(gpu).is_some_and(|gpu| gpu.mig == Some(true));
-    !mig && name(scope, gpu).is_some_and(|name| is_module(name) && !name.contains("V100") && !name.contains("P100"))
+    !mig && GpuModel::at(scope.facts, gpu).fast_module
 }

@@ -1,13 +1,13 @@
 //! A task while its workers run.
 
 mod record;
-mod seat;
+mod slot;
 
 use std::time::{Duration, Instant};
 
-use seat::Seat;
+use slot::Seat;
 
-use super::crew::{Crew, Post};
+use super::pool::{Crew, Post};
 use super::process::{Environment, Process};
 use super::{Exchange, environment};
 use crate::model::{Job, Layout, Limits, Node, NumaNode, Outcome, Rank, Request, Stage};

@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use super::Running;
-use super::seat::Seat;
+use super::slot::Seat;
 use crate::host::settings;
 use crate::model::{Api, Attempt, CollectiveResult, Fact, Job, Log, Node, Origin, Outcome, WorkerEnd, stats};
 use crate::parse::nccl_log;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use itertools::Itertools;
 
-use super::rig::{Lane, MIB, Rig};
+use super::buffers::{Lane, MIB, Rig};
 use crate::model::{Direction, Engine, GpuIndex, TrafficPath, Transfer};
 use crate::sys::cuda::{Region, Result};
 

@@ -1,18 +1,18 @@
 //! The copy engine. Host, local and peer copies all run through it.
 
+mod buffers;
 mod flow;
 mod latency;
 mod numa;
-mod rig;
 mod sample;
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 use std::time::{Duration, Instant};
 
+use buffers::Rig;
 use flow::Rigs;
 use itertools::Itertools;
-use rig::Rig;
 
 use super::channel::Channel;
 use super::driver::{Driver, OpenGpu};

@@ -8,8 +8,11 @@ use nvml_wrapper::{Device, Nvml};
 use super::{phase, state};
 use crate::host::driver::{device_files, granted_gpu};
 use crate::host::pci::Bus;
+use crate::host::without_sysroot;
 use crate::model::{Api, ComputeMode, Gpu, GpuId, GpuIndex, Library, Moment, PcieLink, PeerAccess, Phase, VendorError};
-use crate::sys::nvml::{self, field, vendor_error};
+use crate::sys::nvml::{
+    field, vendor_error, {self},
+};
 use crate::worker::channel::Channel;
 
 #[derive(Default)]
@@ -22,7 +25,7 @@ impl Gpus {
         let nvml = nvml::start()?;
         channel.fact(Library {
             name: Library::NVML.into(),
-            path: crate::sys::loaded::path_of(Library::NVML),
+            path: crate::sys::loaded::path_of(Library::NVML).map(without_sysroot),
             version: nvml.sys_nvml_version().ok(),
             found_by: None,
         });

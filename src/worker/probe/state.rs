@@ -6,8 +6,12 @@ use nvml_wrapper::error::NvmlError;
 
 use super::links;
 use crate::model::{GpuIndex, GpuState, MemoryHealth, Moment, PcieLink, counter};
-use crate::sys::nvml::field::{self, *};
-use crate::sys::nvml::{self, vendor_error};
+use crate::sys::nvml::field::{
+    *, {self},
+};
+use crate::sys::nvml::{
+    vendor_error, {self},
+};
 
 pub fn read(device: &Device, index: GpuIndex, moment: Moment) -> GpuState {
     let mut state = GpuState { gpu: index.into(), moment, ..GpuState::default() };

@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use fabcheck::cluster::evidence::Gathered;
-use fabcheck::cluster::plan;
 use fabcheck::model::*;
+use fabcheck::plan::cluster as plan;
 
 pub const RAIL_GBPS: f64 = 50.0;
 

@@ -1,0 +1,115 @@
+//! The speed that a trial's links should give.
+
+use std::collections::BTreeMap;
+
+use itertools::Itertools;
+
+use crate::analysis::speed::{Class, Expectation, JUDGED_BYTES};
+use crate::model::{
+    Cluster, Collective, CollectiveResult, Member, Operation, Rail, Request, TaskRank, TrafficPath, Trial, stats,
+};
+use crate::text::rate;
+
+/// The published figures behind the network's floor stop here. Larger jobs need larger messages.
+pub const MOST_NODES_JUDGED: usize = 8;
+pub const MOST_RANKS_JUDGED: u32 = 64;
+/// One NVL72 rack.
+const MOST_NVLINK_RANKS_JUDGED: u32 = 72;
+/// An adapter that shares no PCIe switch with its GPU is healthy at 0.64 of its rate, where others start at 0.78.
+const FAR_ADAPTER_SHARE: f64 = 0.75;
+/// The lack of GPUDirect RDMA is a finding of its own, and explains so much of the loss.
+const STAGED_SHARE: f64 = 0.5;
+
+/// The result by which a trial's speed is judged.
+pub struct Figure {
+    pub collective: Collective,
+    pub busbw_gbps: f64,
+}
+
+/// all_gather if it ran: all_reduce can beat the wire, and so hide a halved network.
+pub fn figure(cluster: &Cluster, trial: &Trial) -> Option<Figure> {
+    if members(cluster, trial).any(|member| member.shares_gpu) {
+        return None;
+    }
+    let large = |result: &&CollectiveResult| {
+        result.bytes >= JUDGED_BYTES
+            && !result.in_place
+            && result.operation == Operation::plain(result.operation.collective)
+    };
+    let results = || trial.shares.iter().flat_map(|share| &share.results).filter(large);
+    [Collective::AllGather, Collective::ReduceScatter, Collective::AllReduce].into_iter().find_map(|collective| {
+        let of_it = results().filter(|result| result.operation.collective == collective);
+        let largest = of_it.max_set_by_key(|result| result.bytes);
+        Some(Figure { collective, busbw_gbps: stats::median(largest.iter().map(|result| result.busbw_gbps))? })
+    })
+}
+
+/// `None` where no floor applies. That includes a fallback to sockets, which is a finding of its own.
+pub fn expectation(request: &Request, cluster: &Cluster, trial: &Trial) -> Option<Expectation> {
+    let ranks = members(cluster, trial).map(|member| if trial.rail.is_some() { 1 } else { member.profile.ranks });
+    let ranks = ranks.fold(0, u32::saturating_add);
+    let transports = || trial.shares.iter().map(|share| &share.transport);
+    let hosts = members(cluster, trial).into_group_map_by(|member| &member.host);
+    if transports().all(|transport| transport.is_all_nvlink()) || hosts.len() == 1 {
+        let direct = transports().all(|transport| transport.net == 0);
+        let gbps = least(members(cluster, trial).map(|member| member.profile.nvlink_gbps))?;
+        let class = if ranks > 2 { Class::NvlinkColl } else { Class::NvlinkPairwise };
+        let sum = format!("{gbps:.0} GB/s of NVLink");
+        return (direct && ranks <= MOST_NVLINK_RANKS_JUDGED).then(|| Expectation::new(request, class, gbps, sum));
+    }
+    if transports().any(|it| it.uses_sockets()) || hosts.len() > MOST_NODES_JUDGED || ranks > MOST_RANKS_JUDGED {
+        return None;
+    }
+    let each: Vec<_> = hosts.values().map(|members| of_host(members, trial.rail)).collect::<Option<_>>()?;
+    let (gbps, sum) = each.into_iter().min_by(|a, b| a.0.total_cmp(&b.0).then_with(|| a.1.cmp(&b.1)))?;
+    let mut expected = Expectation::new(request, Class::Net, gbps, sum);
+    // A policy's floor in GB/s is for whole nodes.
+    if trial.rail.is_some() {
+        expected.site_floor_gbps = request.floor(TrafficPath::Net).and_then(|floor| Some(floor.share? * gbps));
+    }
+    let far = members(cluster, trial).flat_map(|member| &member.profile.rails).any(|rail| !rail.near);
+    if far {
+        expected.floors = expected.floors.scaled(FAR_ADAPTER_SHARE);
+    }
+    if members(cluster, trial).any(|member| member.profile.direct_rdma) && transports().any(|it| it.stages_rdma()) {
+        expected.floors = expected.floors.scaled(STAGED_SHARE);
+    }
+    (gbps > 0.0).then_some(expected)
+}
+
+/// The rate, and how it comes about.
+///
+/// Under `fabcheck nccl` a host has one member for each GPU, and they may name the same adapter.
+fn of_host(members: &[&Member], only_rail: Option<usize>) -> Option<(f64, String)> {
+    let mut rails: BTreeMap<_, (&Rail, f64)> = BTreeMap::new();
+    for profile in members.iter().map(|member| &member.profile) {
+        for (_, rail) in profile.rails.iter().enumerate().filter(|(index, _)| only_rail.is_none_or(|it| it == *index)) {
+            rails.entry(&rail.ports).or_insert((rail, 0.0)).1 += profile.pcie_gbps.unwrap_or(f64::INFINITY);
+        }
+    }
+    let wire: f64 = rails.values().map(|(rail, _)| rail.gbps).sum::<Option<f64>>()?;
+    let ports: usize = rails.keys().map(|ports| ports.len()).sum();
+    let mut expected = (wire, format!("{ports} x {} GB/s", rate(wire / ports as f64)));
+    let through_gpus = rails.values().map(|(rail, pcie)| pcie.min(rail.gbps.unwrap_or_default())).sum();
+    let several_gpus = only_rail.is_none() && members.iter().map(|it| u64::from(it.profile.ranks)).sum::<u64>() > 1;
+    let inside = least(members.iter().map(|member| member.profile.inside_gbps)).filter(|_| several_gpus);
+    for (cap, what) in [(Some(through_gpus), "the GPUs' PCIe links"), (inside, "the links inside a node")] {
+        if let Some(cap) = cap.filter(|&cap| cap < expected.0) {
+            expected = (cap, format!("the {cap:.1} GB/s that {what} allow"));
+        }
+    }
+    Some(expected)
+}
+
+fn members<'a>(cluster: &'a Cluster, trial: &Trial) -> impl Iterator<Item = &'a Member> {
+    trial.members.iter().filter_map(|&member| cluster.members.get(member))
+}
+
+/// `None` if any is unknown.
+fn least(rates: impl Iterator<Item = Option<f64>>) -> Option<f64> {
+    rates.collect::<Option<Vec<f64>>>()?.into_iter().reduce(f64::min).filter(|&rate| rate > 0.0)
+}
+
+pub fn spans_hosts(cluster: &Cluster, members: impl Iterator<Item = TaskRank>) -> bool {
+    !members.filter_map(|member| cluster.members.get(member)).map(|member| &member.host).all_equal()
+}

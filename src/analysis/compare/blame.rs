@@ -1,0 +1,44 @@
+//! The fewest parts that explain the figures that fell.
+
+use std::collections::BTreeSet;
+
+use itertools::Itertools;
+
+use super::shortfall::Shift;
+use crate::analysis::suspects::{Tested, reduce};
+use crate::model::{Part, Route, Shortfall, Test, TrafficPath};
+
+/// `all` holds the figures of one path, and `fallen` the indices of some.
+pub fn parts(all: &[&Shift], fallen: &BTreeSet<usize>) -> Vec<Part> {
+    let tested = all.iter().enumerate().filter_map(|(index, shift)| {
+        let route = match (shift.test, &shift.gpus[..]) {
+            (_, &[gpu]) => Route::host(gpu),
+            (Test::Copy { .. } | Test::Latency { .. }, &[gpu, peer]) => Route::between(gpu, peer),
+            _ => return None,
+        };
+        Some(Tested { route, kind: shift.test, failed: fallen.contains(&index) })
+    });
+    let parts = reduce(tested);
+    match all.first().map(|shift| shift.test.path()) {
+        // What slows most GPUs' host copies alike is not a link between them.
+        Some(TrafficPath::Host | TrafficPath::Local) if parts.is_empty() || is_whole(&parts) => vec![Part::Config],
+        _ if parts.is_empty() => vec![Part::Fabric],
+        _ => parts,
+    }
+}
+
+/// `known` and the shortfalls' parts. Traffic over all GPUs slows down with any one, so it then adds no suspect.
+pub fn together(known: Vec<Part>, shortfalls: &[Shortfall]) -> Vec<Part> {
+    let mut parts = known;
+    for shortfall in shortfalls.iter().sorted_by_key(|shortfall| is_whole(&shortfall.parts)) {
+        if parts.is_empty() || !is_whole(&shortfall.parts) {
+            let unexplained = shortfall.parts.iter().filter(|part| !parts.iter().any(|known| known.covers(part)));
+            parts.extend(unexplained.cloned().collect_vec());
+        }
+    }
+    parts.into_iter().unique().collect()
+}
+
+fn is_whole(parts: &[Part]) -> bool {
+    matches!(parts, [Part::Fabric | Part::Config])
+}

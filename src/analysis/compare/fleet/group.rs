@@ -1,0 +1,149 @@
+//! Compares each node with the median of its like: figure by figure, since the paths within one node differ by design.
+
+use std::collections::{BTreeMap, HashMap};
+
+use itertools::Itertools;
+
+use super::{Entry, Sample};
+use crate::analysis::compare::digest::{
+    UNSET, {self},
+};
+use crate::analysis::compare::shortfall::{
+    Shift, is_steady, {self},
+};
+use crate::model::stats::{median, rounded};
+use crate::model::{Change, Digest, FleetGroup, GpuIndex, Test, TestRange};
+
+/// Of two nodes that differ, neither is the odd one.
+pub const FEWEST_NODES: usize = 3;
+/// The usual limit for a modified z-score, after Iglewicz and Hoaglin.
+const DEVIATIONS: f64 = 3.5;
+/// Turns a median absolute deviation into a standard deviation.
+const MAD_SCALE: f64 = 1.4826;
+
+type Count = fn(&Sample) -> Option<usize>;
+const COUNTS: [(&str, Count); 4] = [
+    ("GPUs", |sample| Some(sample.installed_gpus)),
+    ("NVLinks up on a GPU", |sample| sample.digest.gpus.iter().filter_map(|gpu| Some(gpu.nvlinks_up? as usize)).min()),
+    ("PCIe lanes on a GPU", |sample| sample.digest.gpus.iter().filter_map(|gpu| Some(gpu.pcie_lanes? as usize)).min()),
+    ("network ports up", |sample| (!sample.digest.summarised).then_some(sample.digest.ports_up.len())),
+];
+
+/// Fills in each entry's shortfalls, lacks and drift.
+pub fn compare(entries: &mut [Entry], positions: &[(Test, Vec<GpuIndex>)], tolerance: f64) -> FleetGroup {
+    let gpus = commonest(entries.iter().map(|entry| entry.sample.installed_gpus).counts()).unwrap_or(0);
+    let description = entries.first().map_or("", |entry| &entry.sample.hardware.description);
+    let hardware = format!("{gpus} x {description}");
+    find_lacks(entries);
+    FleetGroup {
+        hardware,
+        size: entries.len(),
+        ranges: find_shortfalls(entries, positions, tolerance),
+        software: find_drift(entries),
+    }
+}
+
+/// A tie goes to the greater value, which for a version is usually the later.
+fn commonest<T: Ord>(counts: impl IntoIterator<Item = (T, usize)>) -> Option<T> {
+    counts.into_iter().map(|(value, count)| (count, value)).max().map(|(_, value)| value)
+}
+
+fn find_shortfalls(entries: &mut [Entry], positions: &[(Test, Vec<GpuIndex>)], tolerance: f64) -> Vec<TestRange> {
+    let figures = entries.iter().flat_map(|entry| &entry.figures);
+    let (mut medians, mut spreads) = (HashMap::new(), Vec::new());
+    for (position, values) in figures.map(|figure| (figure.position, figure.measured)).into_group_map() {
+        let values = || values.iter().map(|&value| f64::from(value));
+        if let Some(middle) = median(values()).filter(|&middle| values().len() >= FEWEST_NODES && middle > 0.0) {
+            medians.insert(position, middle);
+            let spread = median(values().map(|value| (value / middle - 1.0).abs())).unwrap_or(0.0);
+            spreads.push((positions[position as usize].0, spread * MAD_SCALE));
+        }
+    }
+    // A few nodes give a poor spread for one position, but a test has many positions.
+    let spreads = median_by_test(spreads);
+    let mut by_test: BTreeMap<Test, Vec<f64>> = BTreeMap::new();
+    for Entry { sample, figures } in entries {
+        let shifts = figures.iter().filter_map(|figure| {
+            let expected = *medians.get(&figure.position)?;
+            let (test, gpus) = positions[figure.position as usize].clone();
+            let tolerance = tolerance.max(DEVIATIONS * spreads[&test]);
+            Some(Shift {
+                test,
+                gpus,
+                measured: figure.measured.into(),
+                expected,
+                noise: 1.25 * f64::from(figure.noise),
+                tolerance,
+            })
+        });
+        let shifts = shifts.collect_vec();
+        sample.node.shortfalls = shortfall::find(&shifts);
+        let steady = shifts.iter().filter(|shift| is_steady(shift.test));
+        let speeds = median_by_test(steady.map(|shift| (shift.test, 100.0 * shift.measured / shift.expected)));
+        sample.node.speed_percent = speeds.into_values().reduce(f64::min).map(|speed| (speed * 10.0).round() / 10.0);
+        let own = figures.iter().map(|figure| (positions[figure.position as usize].0, figure.measured.into()));
+        median_by_test(own).into_iter().for_each(|(test, middle)| by_test.entry(test).or_default().push(middle));
+    }
+    let range = |(test, values): (Test, Vec<f64>)| {
+        let (lowest, highest) = values.iter().copied().map(rounded).minmax().into_option()?;
+        Some(TestRange { test, nodes: values.len(), lowest, median: rounded(median(values)?), highest })
+    };
+    by_test.into_iter().filter_map(range).collect()
+}
+
+fn median_by_test(values: impl IntoIterator<Item = (Test, f64)>) -> HashMap<Test, f64> {
+    values.into_iter().into_group_map().into_iter().filter_map(|(test, all)| Some((test, median(all)?))).collect()
+}
+
+fn find_lacks(entries: &mut [Entry]) {
+    for (what, count) in COUNTS {
+        let Some(usual) = commonest(entries.iter().filter_map(|entry| count(&entry.sample)).counts()) else { continue };
+        for Entry { sample, .. } in entries.iter_mut() {
+            if let Some(found) = count(sample).filter(|&found| found < usual) {
+                sample.node.lacks.push(Change {
+                    what: what.into(),
+                    usual: usual.to_string(),
+                    found: found.to_string(),
+                });
+            }
+        }
+    }
+}
+
+type Tallies = BTreeMap<String, BTreeMap<String, usize>>;
+
+fn find_drift(entries: &mut [Entry]) -> Tallies {
+    let (usual, tallies) = usual(entries.iter().map(|entry| &entry.sample.digest));
+    for Entry { sample, .. } in entries {
+        sample.node.drift = digest::changes(&usual, &sample.digest);
+    }
+    tallies
+}
+
+/// The commonest value of each piece of software and each setting, and how many nodes have each value.
+pub fn usual<'a>(digests: impl Iterator<Item = &'a Digest> + Clone) -> (Digest, Tallies) {
+    let digests = || digests.clone();
+    let mut software = tally(digests().map(|digest| &digest.software));
+    let mut settings = tally(digests().flat_map(|digest| &digest.settings));
+    let read = digests().filter(|digest| digest.settings.is_some()).count();
+    for values in settings.values_mut() {
+        let unset = read - values.values().sum::<usize>();
+        values.extend((unset > 0).then(|| (UNSET.into(), unset)));
+    }
+    let usual = |tallies: &BTreeMap<String, BTreeMap<String, usize>>| {
+        tallies.iter().filter_map(|(what, values)| Some((what.clone(), commonest(values.clone())?))).collect()
+    };
+    let mut usual_settings: BTreeMap<String, String> = usual(&settings);
+    usual_settings.retain(|_, value| value != UNSET);
+    let usual = Digest { software: usual(&software), settings: Some(usual_settings), ..Digest::default() };
+    software.append(&mut settings);
+    (usual, software)
+}
+
+fn tally<'a>(maps: impl Iterator<Item = &'a BTreeMap<String, String>>) -> BTreeMap<String, BTreeMap<String, usize>> {
+    let mut tallies: BTreeMap<String, BTreeMap<String, usize>> = BTreeMap::new();
+    for ((what, value), count) in maps.flatten().counts() {
+        tallies.entry(what.clone()).or_default().insert(value.clone(), count);
+    }
+    tallies
+}

@@ -1,0 +1,188 @@
+//! A collective that went wrong on one node, with the reruns that looked into it.
+
+use itertools::Itertools;
+
+use super::isolation::{Search, Trial};
+use super::links::{Links, avoids_nvlink};
+use super::speed::Speed;
+use super::{suspects, usable};
+use crate::model::{
+    Attempt, CollectiveJob, CollectiveResult, GpuIndex, Node, Origin, Outcome, Part, Phase, Purpose, Request, Sweep,
+};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Symptom {
+    Hang,
+    Crash,
+    Wrong,
+    Slow,
+}
+
+pub struct Incident<'a> {
+    pub index: usize,
+    pub attempt: &'a Attempt,
+    pub job: &'a CollectiveJob,
+    pub symptom: Symptom,
+    /// Each rerun under a changed setting, and whether it passed.
+    pub settings: Vec<(&'a CollectiveJob, bool)>,
+    pub request: &'a Request,
+    pub node: &'a Node,
+    /// Those of the job's GPUs that failed a canary.
+    pub dead: Vec<GpuIndex>,
+    /// The job's GPUs that are left to search: neither dead nor blamed by the copies already.
+    gpus: Vec<GpuIndex>,
+    pub trials: Vec<Trial>,
+}
+
+/// The one that ended the attempt comes first.
+fn symptoms(node: &Node, speed: &Speed, index: usize) -> Vec<Symptom> {
+    let attempt = &node.attempts[index];
+    let mut results = node.collectives_of(index);
+    let shown = [
+        (Symptom::Hang, attempt.broke() && matches!(&attempt.outcome, Outcome::Hung { call, .. } if call.is_nccl())),
+        (Symptom::Crash, attempt.broke() && matches!(attempt.outcome, Outcome::Crashed { .. })),
+        (Symptom::Wrong, results.clone().any(|result| result.wrong > Some(0))),
+        // A first measurement is slow only once its retest says so.
+        (Symptom::Slow, attempt.purpose != Purpose::Measure && results.any(|result| speed.slowness(result).is_some())),
+    ];
+    shown.into_iter().filter(|&(_, is_shown)| is_shown).map(|(symptom, _)| symptom).collect()
+}
+
+impl<'a> Incident<'a> {
+    /// The first of each symptom. A second layout that fails alike needs no search of its own.
+    pub fn all(request: &'a Request, node: &'a Node) -> Vec<Self> {
+        let speed = Speed::new(request, node);
+        let first_hand = node
+            .attempts
+            .iter()
+            .enumerate()
+            .filter(|(_, attempt)| matches!(attempt.purpose, Purpose::Measure | Purpose::Retest));
+        let local = first_hand
+            .filter_map(|(index, attempt)| Some((index, attempt.job.collective().filter(|job| job.span.is_none())?)));
+        let failed = local.flat_map(|(index, job)| {
+            symptoms(node, &speed, index).into_iter().map(move |symptom| (index, job, symptom))
+        });
+        failed
+            .unique_by(|&(.., symptom)| symptom)
+            .map(|(index, job, symptom)| Self::new(request, node, index, job, symptom))
+            .collect()
+    }
+
+    fn new(request: &'a Request, node: &'a Node, index: usize, job: &'a CollectiveJob, symptom: Symptom) -> Self {
+        let speed = Speed::new(request, node);
+        let canaries = usable::failed_canaries(node).flat_map(|canary| canary.job.gpus());
+        let dead = canaries.copied().filter(|gpu| job.gpus.contains(gpu)).unique().collect_vec();
+        let blamed = match symptom {
+            Symptom::Hang | Symptom::Crash => Vec::new(),
+            Symptom::Wrong => suspects::of_corrupt_copies(&node.facts),
+            Symptom::Slow => suspects::of_slow_peers(&speed.copies()),
+        };
+        let gpus =
+            job.gpus.iter().copied().filter(|gpu| !dead.contains(gpu) && !suspects::leave_out(&blamed, *gpu)).collect();
+        let attempt = &node.attempts[index];
+        let mut incident =
+            Self { index, attempt, job, symptom, settings: Vec::new(), request, node, dead, gpus, trials: Vec::new() };
+        for (rerun, attempt) in
+            incident.reruns().filter(|(_, attempt)| !matches!(attempt.outcome, Outcome::CutShort { .. }))
+        {
+            let passed = attempt.finished() && !incident.symptoms_of(&speed, rerun).contains(&symptom);
+            match (attempt.purpose, attempt.job.collective()) {
+                (Purpose::Setting, Some(job)) => incident.settings.push((job, passed)),
+                _ if attempt.job.gpus().iter().any(|gpu| incident.dead.contains(gpu)) => {}
+                _ => incident.trials.push(Trial { gpus: attempt.job.gpus().into(), passed }),
+            }
+        }
+        incident
+    }
+
+    pub fn find(request: &'a Request, node: &'a Node, symptom: Symptom) -> Option<Self> {
+        Self::all(request, node).into_iter().find(|incident| incident.symptom == symptom)
+    }
+
+    pub fn reruns(&self) -> impl Iterator<Item = (usize, &'a Attempt)> + use<'a> {
+        let index = self.index;
+        self.node
+            .attempts
+            .iter()
+            .enumerate()
+            .filter(move |(_, attempt)| attempt.follows == Some(index) && attempt.purpose != Purpose::Retest)
+    }
+
+    pub fn symptoms_of(&self, speed: &Speed, index: usize) -> Vec<Symptom> {
+        let mut shown = symptoms(self.node, speed, index);
+        if self.symptom == Symptom::Slow && self.node.collectives_of(index).any(|it| self.is_as_slow(speed, it)) {
+            shown.push(Symptom::Slow);
+        }
+        shown
+    }
+
+    /// A smaller set has lower floors or faster links, so it can hold the fault and still clear its floor. It counts as slow
+    /// if it is nearer to the slow result than to a healthy one, by ratio.
+    fn is_as_slow(&self, speed: &Speed, result: &CollectiveResult) -> bool {
+        let slow = self
+            .node
+            .collectives_of(self.index)
+            .find(|it| it.operation == result.operation && speed.slowness(it).is_some());
+        let shares = slow
+            .filter(|slow| result.bytes > slow.bytes / 2)
+            .and_then(|slow| speed.share_of_typical(slow).zip(speed.share_of_typical(result)));
+        shares.is_some_and(|(slow, own)| slow < 1.0 && own < slow.sqrt())
+    }
+
+    pub fn culprits(&self) -> Vec<Part> {
+        let found =
+            if self.can_be_isolated() || self.job.gpus.len() == 1 { self.search().culprits() } else { Vec::new() };
+        self.dead.iter().map(|&gpu| Part::gpu(gpu)).chain(found).collect()
+    }
+
+    pub fn search(&self) -> Search<'_> {
+        Search { gpus: &self.gpus, seen_to_fail: self.gpus.len() == self.job.gpus.len(), trials: &self.trials }
+    }
+
+    /// Not where the transport explains a slow collective.
+    pub fn can_be_isolated(&self) -> bool {
+        let fell_back = || {
+            let (links, measured) = (Links::new(&self.node.facts), self.attempt.follows.map(Origin::Attempt));
+            let mut own = self.node.facts.transports.iter().filter(|it| Some(&it.origin) == measured.as_ref());
+            own.any(|transport| avoids_nvlink(&links, &self.job.gpus, transport))
+        };
+        self.gpus.len() > 1 && !self.job.shares_gpus() && (self.symptom != Symptom::Slow || !fell_back())
+    }
+
+    /// The one sweep and size at which it went wrong.
+    fn failing_sweep(&self) -> Option<Sweep> {
+        let speed = Speed::new(self.request, self.node);
+        let mut results = self.node.collectives_of(self.index);
+        let rows = self.job.sweeps.iter().flat_map(|sweep| {
+            sweep
+                .sizes_bytes
+                .iter()
+                .flat_map(move |&bytes| std::iter::repeat_n((sweep, bytes), 1 + usize::from(sweep.in_place)))
+        });
+        let is_it = |_: &(&Sweep, u64)| match (results.next(), self.symptom) {
+            (Some(result), Symptom::Wrong) => result.wrong > Some(0),
+            (Some(result), Symptom::Slow) => speed.slowness(result).is_some(),
+            (result, _) => result.is_none(),
+        };
+        let (sweep, bytes) = rows.clone().find(is_it).or_else(|| rows.clone().next())?;
+        let ended_at = self
+            .attempt
+            .outcome
+            .call()
+            .and_then(|call| call.bytes)
+            .filter(|_| matches!(self.symptom, Symptom::Hang | Symptom::Crash));
+        Some(Sweep { sizes_bytes: vec![ended_at.unwrap_or(bytes)], ..sweep.clone() })
+    }
+
+    pub fn job_on(&self, gpus: Vec<GpuIndex>) -> CollectiveJob {
+        let mut sweep = self.failing_sweep();
+        if let Some(root) = sweep.as_mut().and_then(|sweep| sweep.operation.root.as_mut()) {
+            *root %= gpus.len().max(1) as u32;
+        }
+        CollectiveJob { gpus, sweeps: sweep.into_iter().collect(), ..self.job.clone() }
+    }
+
+    pub fn is_in_teardown(&self) -> bool {
+        self.attempt.outcome.call().is_some_and(|call| call.phase == Phase::Teardown)
+    }
+}

@@ -1,0 +1,252 @@
+//! What connects a node's GPUs to each other and to the host, as far as the facts tell.
+
+use std::collections::BTreeMap;
+
+use itertools::Itertools;
+
+use super::gpu_model::GpuModel;
+use crate::model::{BusId, Direction, Facts, FarEnd, Gpu, GpuIndex, NvLink, PcieLink, Route, Transport};
+
+/// The NVLinks that traffic between two GPUs can use.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct NvLinks {
+    pub count: u32,
+    /// One link, one way.
+    pub each_gbps: Option<f64>,
+    pub switched: bool,
+}
+
+impl NvLinks {
+    pub fn gbps(self) -> Option<f64> {
+        Some(self.each_gbps? * f64::from(self.count))
+    }
+}
+
+/// How far apart two GPUs are on PCIe.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Distance {
+    SameSwitch,
+    SameNumaNode,
+    /// Or unknown.
+    AcrossNumaNodes,
+}
+
+/// Something that flows share.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Hop {
+    SwitchPorts(GpuIndex),
+    DirectLinks(GpuIndex, GpuIndex),
+    GpuLink(GpuIndex),
+    Bridge(BusId),
+    /// A NUMA node's memory and root complex, or those of the whole machine where the node is unknown.
+    Cpu(Option<u32>),
+    BetweenCpus,
+}
+
+/// A hop, as one flow crosses it.
+pub struct Crossing {
+    pub hop: Hop,
+    pub outward: bool,
+    pub gbps: Option<f64>,
+}
+
+pub struct Links<'a> {
+    facts: &'a Facts,
+    /// The links that are up, for each GPU whose links could be read.
+    up: BTreeMap<GpuIndex, Vec<&'a NvLink>>,
+}
+
+impl<'a> Links<'a> {
+    pub fn new(facts: &'a Facts) -> Self {
+        let mut up = BTreeMap::new();
+        for state in facts.gpu_states.iter().filter(|state| !state.links.is_empty()) {
+            if let Some(gpu) = state.gpu.index() {
+                // A sleeping link may have no rate until traffic has woken it.
+                let links: Vec<_> = state.links.iter().filter(|link| link.is_up()).collect();
+                let known: &mut Vec<&NvLink> = up.entry(gpu).or_default();
+                if known.iter().all(|link| link.gbps.is_none()) {
+                    *known = links;
+                }
+            }
+        }
+        Self { facts, up }
+    }
+
+    pub fn nvlinks(&self, a: GpuIndex, b: GpuIndex) -> Option<NvLinks> {
+        let rate = |gpu| self.up.get(&gpu)?.iter().filter_map(|link| link.gbps).reduce(f64::min);
+        let each_gbps = rate(a).into_iter().chain(rate(b)).reduce(f64::min).filter(|&gbps| gbps > 0.0);
+        let links =
+            |count: usize, switched| (count > 0).then_some(NvLinks { count: count as u32, each_gbps, switched });
+        let listed = self.facts.pair_links.iter().find(|link| (link.a, link.b) == (a, b) || (link.a, link.b) == (b, a));
+        if let Some(listed) = listed {
+            // No direct mesh of more than two GPUs gives a pair this many.
+            let count = listed.nvlinks()?;
+            return links(
+                count as usize,
+                count >= 8 && self.facts.pair_links.iter().all(|link| link.nvlinks().is_some()),
+            );
+        }
+        let (from, to) = (self.up.get(&a)?, self.up.get(&b)?);
+        let count = |links: &[&NvLink], end| links.iter().filter(|link| link.far_end == end).count();
+        let far = self.facts.gpu(b).and_then(|gpu| gpu.bus_id);
+        links(
+            from.iter()
+                .filter(|link| link.far_end != FarEnd::Switch && far.is_some() && link.far_bus_id == far)
+                .count(),
+            false,
+        )
+        .or_else(|| links(count(from, FarEnd::Switch).min(count(to, FarEnd::Switch)), true))
+        .or_else(|| {
+            links(count(from, FarEnd::Unknown).min(count(to, FarEnd::Unknown)), true).filter(|_| self.looks_switched(a))
+        })
+    }
+
+    /// `nvidia-smi nvlink -s` names no far ends, but eight SXM modules from Ampere on always stand on a board with NVSwitches.
+    fn looks_switched(&self, gpu: GpuIndex) -> bool {
+        self.up.len() >= 8
+            && self.up.values().any(|links| links.len() >= 8)
+            && !GpuModel::at(self.facts, gpu).named_as_card
+    }
+
+    /// Whether every link of the GPU is accounted for, so that a pair with none of them can only use PCIe.
+    pub fn is_fully_known(&self, gpu: GpuIndex) -> bool {
+        let on_this_bus = |link: &&NvLink| link.far_bus_id.is_some_and(|far| self.facts.pci_device(far).is_some());
+        self.up
+            .get(&gpu)
+            .is_none_or(|links| links.iter().all(|link| link.far_end == FarEnd::Switch || on_this_bus(link)))
+    }
+
+    /// The best that the GPU's whole path to the CPU allows. A VM's bridges are invented, so there only NVML counts.
+    pub fn pcie(&self, gpu: GpuIndex) -> Option<PcieLink> {
+        let gpu = self.facts.gpu(gpu)?;
+        if let Some(width) = width_of_hidden_slot(self.facts, gpu) {
+            return gpu.pcie_max.map(|link| PcieLink { width, ..link });
+        }
+        let path = gpu.bus_id.map(|bus_id| self.facts.pci_path(bus_id)).unwrap_or_default();
+        let trusted = if self.facts.in_virtual_machine() { usize::from(gpu.pcie_max.is_none()) } else { path.len() };
+        let limits = path.iter().take(trusted).filter_map(|device| device.max_link).chain(gpu.pcie_max);
+        limits.filter(|link| link.gbps() > 0.0).reduce(PcieLink::meet)
+    }
+
+    /// One way, over the coherent link if there is one.
+    pub fn host_gbps(&self, gpu: GpuIndex) -> Option<f64> {
+        self.facts.gpu(gpu)?.c2c_gbps.or_else(|| Some(self.pcie(gpu)?.gbps()))
+    }
+
+    /// From the GPU upwards.
+    fn bridges(&self, gpu: GpuIndex) -> Vec<BusId> {
+        let bus_id = self.facts.gpu(gpu).and_then(|gpu| gpu.bus_id).filter(|_| !self.facts.in_virtual_machine());
+        bus_id
+            .map(|bus_id| self.facts.pci_path(bus_id))
+            .unwrap_or_default()
+            .iter()
+            .skip(1)
+            .map(|bridge| bridge.bus_id)
+            .collect()
+    }
+
+    fn numa_node(&self, gpu: GpuIndex) -> Option<u32> {
+        self.facts.gpu(gpu)?.numa_node
+    }
+
+    pub fn distance(&self, a: GpuIndex, b: GpuIndex) -> Distance {
+        let above_b = self.bridges(b);
+        if self.bridges(a).iter().any(|bridge| above_b.contains(bridge)) {
+            Distance::SameSwitch
+        } else if self.numa_node(a).is_some() && self.numa_node(a) == self.numa_node(b) {
+            Distance::SameNumaNode
+        } else {
+            Distance::AcrossNumaNodes
+        }
+    }
+
+    /// What one flow crosses. A write flows away from the route's GPU. `direct` says whether peer access is on.
+    pub fn crossings(&self, route: Route, direction: Direction, direct: bool) -> Vec<Crossing> {
+        let outward = direction != Direction::Read;
+        let Some(peer) = route.remote() else {
+            return if route.peer.is_none() { self.climb(route.gpu, outward, &[]) } else { Vec::new() };
+        };
+        let (from, to) = if outward { (route.gpu, peer) } else { (peer, route.gpu) };
+        match self.nvlinks(from, to).filter(|_| direct) {
+            Some(links) if links.switched => [(from, true), (to, false)]
+                .map(|(gpu, outward)| Crossing { hop: Hop::SwitchPorts(gpu), outward, gbps: links.gbps() })
+                .into(),
+            Some(links) => vec![Crossing {
+                hop: Hop::DirectLinks(from.min(to), from.max(to)),
+                outward: from < to,
+                gbps: links.gbps(),
+            }],
+            None => {
+                let shared = |of, with| {
+                    if direct {
+                        self.bridges(of).into_iter().filter(|bridge| self.bridges(with).contains(bridge)).collect_vec()
+                    } else {
+                        Vec::new()
+                    }
+                };
+                let mut crossings = self.climb(from, true, &shared(from, to));
+                crossings.extend(self.climb(to, false, &shared(to, from)));
+                if self.numa_node(from) != self.numa_node(to) {
+                    crossings.push(Crossing {
+                        hop: Hop::BetweenCpus,
+                        outward: self.numa_node(from) < self.numa_node(to),
+                        gbps: self.host_gbps(from),
+                    });
+                }
+                crossings
+            }
+        }
+    }
+
+    /// From a GPU up to the first of `turn_at`, or else to the CPU.
+    fn climb(&self, gpu: GpuIndex, outward: bool, turn_at: &[BusId]) -> Vec<Crossing> {
+        let gbps = self.host_gbps(gpu);
+        let bridges = self.bridges(gpu);
+        let own_bridges =
+            bridges.iter().take_while(|bridge| !turn_at.contains(bridge)).map(|&bridge| Hop::Bridge(bridge));
+        let mut crossings: Vec<_> =
+            own_bridges.chain([Hop::GpuLink(gpu)]).map(|hop| Crossing { hop, outward, gbps }).collect();
+        if turn_at.is_empty() {
+            // Nothing reports a CPU's capacity. Any server's carries two PCIe links at full rate; an unseen switch only one.
+            let coherent = self.facts.gpu(gpu).is_some_and(|gpu| gpu.c2c_gbps.is_some());
+            let links = if bridges.is_empty() || coherent { 1.0 } else { 2.0 };
+            crossings.push(Crossing {
+                hop: Hop::Cpu(self.numa_node(gpu)),
+                outward,
+                gbps: gbps.map(|gbps| gbps * links),
+            });
+        }
+        crossings
+    }
+
+    pub fn all_linked(&self, gpus: &[GpuIndex]) -> bool {
+        gpus.len() > 1 && pairs(gpus).all(|(a, b)| self.nvlinks(a, b).is_some())
+    }
+
+    /// False if CUDA or NVML says that either GPU may not address the other.
+    pub fn allows_access(&self, a: GpuIndex, b: GpuIndex) -> bool {
+        !self
+            .facts
+            .peer_access
+            .iter()
+            .any(|access| !access.allowed && [(a, b), (b, a)].contains(&(access.from, access.to)))
+    }
+}
+
+/// A VM hides the slot, and some clouds give every card half of its lanes. Only a module or a wider twin shows that it is wrong.
+pub fn width_of_hidden_slot(facts: &Facts, gpu: &Gpu) -> Option<u32> {
+    let width = |gpu: &Gpu| facts.states_of(gpu.id).filter_map(|state| Some(state.pcie?.width)).max();
+    let is_card = gpu.name.is_some() && !GpuModel::of(gpu).module;
+    let widest = facts.gpus.iter().filter(|twin| twin.name == gpu.name).filter_map(|twin| width(twin)).max();
+    width(gpu).filter(|&own| facts.in_virtual_machine() && is_card && Some(own) == widest)
+}
+
+pub fn pairs(gpus: &[GpuIndex]) -> impl Iterator<Item = (GpuIndex, GpuIndex)> {
+    gpus.iter().enumerate().flat_map(|(place, &a)| gpus[place + 1..].iter().map(move |&b| (a, b)))
+}
+
+/// Where NVLink joins only some of the GPUs, the others may use anything, but those must use it.
+pub fn avoids_nvlink(links: &Links, gpus: &[GpuIndex], transport: &Transport) -> bool {
+    transport.shm + transport.net > 0
+        && (links.all_linked(gpus) || transport.p2p == 0 && pairs(gpus).any(|(a, b)| links.nvlinks(a, b).is_some()))
+}

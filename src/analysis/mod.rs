@@ -1,0 +1,14 @@
+//! What the facts mean. The planner, the rules and the reports share it, so they cannot disagree. It raises no findings.
+
+pub mod adapters;
+pub mod cluster;
+pub mod compare;
+pub mod gpu_model;
+pub mod incident;
+pub mod isolation;
+pub mod links;
+pub mod speed;
+pub mod suspects;
+pub mod tournament;
+pub mod tuning;
+pub mod usable;

@@ -1,0 +1,92 @@
+//! Collectives on one node against their links.
+
+use itertools::Itertools;
+
+use super::{Class, Expectation, Speed};
+use crate::analysis::links::{NvLinks, pairs};
+use crate::model::{Collective, CollectiveResult, DataType, GpuIndex, Reduction, Severity};
+
+/// 1 GiB, less what dividing it among the ranks rounds away. Smaller messages do not reach the links' rate.
+pub const JUDGED_BYTES: u64 = 1_000_000_000;
+
+impl Speed<'_> {
+    pub fn slowness(&self, result: &CollectiveResult) -> Option<Severity> {
+        self.expect_collective(result)
+            .filter(|_| result.bytes >= JUDGED_BYTES && !result.in_place)?
+            .severity(result.busbw_gbps)
+    }
+
+    /// As a share of what healthy links give. A set that has no floor is held to PCIe, which is the least that it has.
+    pub fn share_of_typical(&self, result: &CollectiveResult) -> Option<f64> {
+        let expected =
+            self.expect_collective(result).or_else(|| self.over_pcie(Class::PcieNccl, result.gpus.iter().copied()))?;
+        Some(result.busbw_gbps / expected.typical_gbps())
+    }
+
+    /// The bus bandwidth that large messages should reach. `None` where no published figure supports a floor.
+    pub fn expect_collective(&self, result: &CollectiveResult) -> Option<Expectation> {
+        let (gpus, operation) = (&result.gpus[..], result.operation);
+        let usual_sum = operation.reduction == Reduction::Sum
+            && matches!(operation.data_type, DataType::Float | DataType::Half | DataType::Bfloat16);
+        let here = result.nodes.is_none_or(|nodes| nodes == 1) && result.ranks == Some(gpus.len() as u32);
+        let has_floor = !operation.collective.has_root()
+            && operation.collective != Collective::Unknown
+            && (usual_sum || !operation.collective.reduces());
+        if !here
+            || !has_floor
+            || gpus.len() < 2
+            || !gpus.iter().all_unique()
+            || gpus.iter().any(|&gpu| self.node.facts.is_restricted(gpu))
+        {
+            return None;
+        }
+        let pairwise = operation.collective.is_pairwise();
+        let class = if pairwise || gpus.len() == 2 { Class::NvlinkPairwise } else { Class::NvlinkColl };
+        let mut expected = if self.links.all_linked(gpus) {
+            let switched = self.links.nvlinks(gpus[0], gpus[1])?.switched;
+            // On a direct mesh, sendrecv uses only the links to two neighbours.
+            if !switched && (operation.collective == Collective::Sendrecv && gpus.len() > 2 || !self.is_even_mesh(gpus))
+            {
+                return None;
+            }
+            self.over_nvlink(class, self.narrowest_gpu(gpus)?)?
+        } else if self.is_on_cube_mesh(gpus) {
+            if pairwise || gpus.len() != self.node.facts.gpus.len().max(8) {
+                return None;
+            }
+            self.over_nvlink(class, self.narrowest_gpu(gpus)?)?
+        } else if pairwise {
+            // Every flow shares the uplinks with many others, and no figure for that is published.
+            return None;
+        } else {
+            self.over_pcie(Class::PcieNccl, gpus.iter().copied())?
+        };
+        if gpus.iter().any(|&gpu| self.node.is_busy(gpu)) {
+            (expected.floors, expected.site_floor_gbps) = (expected.floors.warning_only(), None);
+        }
+        Some(expected)
+    }
+
+    /// Through a switch a GPU has all its links; on a mesh only those to the others in the set.
+    fn narrowest_gpu(&self, gpus: &[GpuIndex]) -> Option<NvLinks> {
+        let of = |&gpu: &GpuIndex| {
+            let to_each = gpus.iter().filter(|&&peer| peer != gpu).filter_map(|&peer| self.links.nvlinks(gpu, peer));
+            to_each.reduce(|a, b| NvLinks {
+                count: if a.switched { a.count.min(b.count) } else { a.count + b.count },
+                ..a
+            })
+        };
+        gpus.iter().map(of).min_by_key(|links| links.map(|links| links.count))?
+    }
+
+    fn is_even_mesh(&self, gpus: &[GpuIndex]) -> bool {
+        pairs(gpus).map(|(a, b)| self.links.nvlinks(a, b).map(|links| links.count)).all_equal()
+    }
+
+    /// A cube mesh reaches all of its GPUs in two hops. Bridges make islands, between which traffic takes PCIe.
+    fn is_on_cube_mesh(&self, gpus: &[GpuIndex]) -> bool {
+        let linked = |a, b| a == b || self.links.nvlinks(a, b).is_some();
+        let all = || self.node.facts.gpus.iter().filter_map(|gpu| gpu.id.index());
+        pairs(gpus).all(|(a, b)| all().any(|between| linked(a, between) && linked(between, b)))
+    }
+}

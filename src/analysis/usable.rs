@@ -1,0 +1,136 @@
+//! Which GPUs may take traffic, and how much of it.
+
+use itertools::Itertools;
+
+use crate::model::{
+    Attempt, ComputeMode, DataType, Gpu, GpuIndex, Job, NcclVersion, Node, Operation, Outcome, Part, Phase, Purpose,
+    Reduction, Request,
+};
+
+/// Why a GPU that was chosen gets no traffic.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Obstacle {
+    Lost,
+    Mig,
+    Prohibited,
+    UnknownToCuda,
+    Busy,
+    FailedCanary,
+}
+
+pub fn obstacle(request: &Request, node: &Node, gpu: &Gpu) -> Option<Obstacle> {
+    let Some(index) = gpu.id.index().filter(|_| gpu.error.is_none()) else { return Some(Obstacle::Lost) };
+    let obstacles = [
+        (Obstacle::Mig, gpu.mig == Some(true)),
+        (Obstacle::Prohibited, gpu.compute_mode == Some(ComputeMode::Prohibited)),
+        (Obstacle::UnknownToCuda, !node.cuda_lists(gpu)),
+        (Obstacle::Busy, node.is_busy(index) && !request.force),
+        (Obstacle::FailedCanary, failed_canaries(node).any(|attempt| attempt.job.gpus() == [index])),
+    ];
+    obstacles.into_iter().find(|&(_, applies)| applies).map(|(obstacle, _)| obstacle)
+}
+
+pub fn gpus(request: &Request, node: &Node) -> Vec<GpuIndex> {
+    if !node.attempts.iter().filter(|attempt| attempt.round == 0).all(Attempt::finished) {
+        return Vec::new();
+    }
+    node.chosen_gpus(request)
+        .into_iter()
+        .filter(|gpu| obstacle(request, node, gpu).is_none())
+        .filter_map(|gpu| gpu.id.index())
+        .collect()
+}
+
+pub fn failed_canaries(node: &Node) -> impl Iterator<Item = &Attempt> {
+    node.attempts.iter().filter(|attempt| attempt.purpose == Purpose::Canary && attempt.broke())
+}
+
+/// The parts to blame for an attempt that broke: the GPUs whose canaries then failed, or else those that its last call waited for.
+pub fn blame(node: &Node, attempt: &Attempt) -> Vec<Part> {
+    let dead = dead_after(node, attempt);
+    let waited_for = match (attempt.purpose, attempt.outcome.call()) {
+        _ if crashed_among_several(node, attempt) => &[],
+        (Purpose::Canary, _) | (_, None) => attempt.job.gpus(),
+        (_, Some(call)) => &call.gpus,
+    };
+    match (&dead[..], waited_for) {
+        ([], &[gpu]) => vec![Part::gpu(gpu)],
+        ([], &[a, b]) => vec![Part::pair(a, b)],
+        ([], _) => vec![Part::Driver],
+        ([_, _, ..], _) if dead.len() == attempt.job.gpus().len() => vec![Part::Driver],
+        _ => dead.into_iter().map(Part::gpu).collect(),
+    }
+}
+
+fn dead_after(node: &Node, attempt: &Attempt) -> Vec<GpuIndex> {
+    let canaries =
+        failed_canaries(node).filter(|canary| canary.round == attempt.round + 1).flat_map(|canary| canary.job.gpus());
+    canaries.filter(|gpu| attempt.job.gpus().contains(gpu)).copied().collect()
+}
+
+/// A crash in the matrices takes the whole worker, whichever of the copies in flight caused it. After the first, they
+/// run one at a time.
+pub fn first_crash_in_matrices(node: &Node) -> Option<&Attempt> {
+    node.attempts.iter().find(|attempt| {
+        let (Job::Copy(job), Outcome::Crashed { call, .. }) = (&attempt.job, &attempt.outcome) else { return false };
+        (attempt.purpose, call.phase) == (Purpose::Measure, Phase::Traffic)
+            && job.gpus.len() > 1
+            && dead_after(node, attempt).is_empty()
+    })
+}
+
+pub fn crashed_among_several(node: &Node, attempt: &Attempt) -> bool {
+    first_crash_in_matrices(node) == Some(attempt)
+}
+
+/// What the copies that broke have been blamed on. A GPU at the end of two broken pairs stands for both.
+pub fn broken_by_copies(node: &Node) -> Vec<Part> {
+    let broke = |attempt: &&Attempt| {
+        matches!(attempt.job, Job::Copy(_))
+            && attempt.purpose != Purpose::Canary
+            && attempt.broke()
+            && !crashed_among_several(node, attempt)
+    };
+    let parts = node.attempts.iter().filter(broke).flat_map(|attempt| blame(node, attempt)).unique().collect_vec();
+    let repeated = parts.iter().flat_map(Part::gpus).duplicates().map(Part::Gpu).collect_vec();
+    let others = parts.into_iter().filter(|part| !repeated.iter().any(|gpu| gpu.covers(part))).collect_vec();
+    [repeated, others].concat()
+}
+
+impl Attempt {
+    /// It hung, crashed or met an error, as opposed to being ended from outside.
+    pub fn broke(&self) -> bool {
+        match &self.outcome {
+            Outcome::Hung { .. } | Outcome::Crashed { .. } => !self.workers.iter().any(|end| end.stopped),
+            Outcome::Failed { error, .. } => !error.is_shortage(),
+            _ => false,
+        }
+    }
+}
+
+/// Why NCCL would refuse the operation, which is no fault of the node.
+pub fn unsupported(node: &Node, operation: Operation, gpus: &[GpuIndex]) -> Option<&'static str> {
+    let before_hopper = |&gpu: &GpuIndex| {
+        node.facts.gpu(gpu).and_then(|gpu| gpu.compute_capability).is_some_and(|capability| capability < 90)
+    };
+    let reasons = [
+        (
+            node.facts.nccl_version().is_some_and(|version| version < NcclVersion::new(2, 24, 0)),
+            "NCCL has them only from 2.24",
+        ),
+        (operation.collective.reduces() && gpus.iter().any(before_hopper), "NCCL reduces them only from Hopper on"),
+        (operation.reduction == Reduction::Avg && gpus.len() == 1, "NCCL cannot average them on one rank"),
+    ];
+    let is_fp8 = matches!(operation.data_type, DataType::F8e4m3 | DataType::F8e5m2);
+    reasons.into_iter().find(|&(applies, _)| is_fp8 && applies).map(|(_, why)| why)
+}
+
+/// The largest message for which each rank has room for two buffers, beside its context and NCCL's own memory.
+pub fn largest_fitting_bytes(node: &Node, gpus: &[GpuIndex]) -> u64 {
+    let room = |(gpu, ranks): (&GpuIndex, usize)| {
+        let used = node.facts.states_of(*gpu).next().and_then(|state| state.used_memory_bytes).unwrap_or(0);
+        let free = node.facts.gpu(*gpu)?.memory_bytes?.saturating_sub(used) / ranks as u64;
+        Some((free - (free / 4).min(4 << 30)) / 2)
+    };
+    gpus.iter().counts().into_iter().filter_map(room).min().unwrap_or(u64::MAX)
+}

@@ -1,0 +1,177 @@
+//! One task of a job that a launcher started. `cluster` and `nccl` share this.
+
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow};
+
+use super::live::{self, Console, LiveFlags, Session, finish_hook, positive_seconds};
+use super::output::{OutputFlags, check_writable, write_atomically};
+use super::{Exit, redaction};
+use crate::cluster::client::Uplink;
+use crate::cluster::evidence::{Gathered, bad_hosts};
+use crate::cluster::launcher::{
+    Address, Launch, Overrides, {self},
+};
+use crate::cluster::leader::Leader;
+use crate::cluster::member::{Member, Parting};
+use crate::cluster::message::Hello;
+use crate::cluster::server::Hub;
+use crate::model::{Bundle, Cluster, Request};
+use crate::rules;
+use crate::text::printable;
+
+/// A peer is taken for dead after three times `--stall` without a sign of life, and never sooner than this.
+const LEAST_SILENCE: Duration = Duration::from_secs(10);
+const DISMISSAL_TIME: Duration = Duration::from_millis(200);
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Joining a job")]
+pub struct JoinFlags {
+    /// Where rank 0 listens [default: as the launcher says; mpirun says nothing]
+    #[arg(long, value_name = "HOST:PORT", env = "FABCHECK_LEADER")]
+    leader: Option<Address>,
+    /// This task's number, from 0 [default: as the launcher says]
+    #[arg(long, value_name = "N")]
+    rank: Option<usize>,
+    /// The number of tasks [default: as the launcher says]
+    #[arg(long, value_name = "N")]
+    nodes: Option<usize>,
+    /// How long to wait for the other tasks
+    #[arg(long, value_name = "T", value_parser = positive_seconds, default_value = "10m")]
+    join_timeout: f64,
+}
+
+impl JoinFlags {
+    pub fn launch(&self) -> Result<Option<Launch>> {
+        let text = |text: std::ffi::OsString| text.to_string_lossy().into_owned();
+        let variables = std::env::vars_os().map(|(name, value)| (text(name), text(value))).collect();
+        launcher::detect(&variables, &Overrides { leader: self.leader.clone(), rank: self.rank, tasks: self.nodes })
+    }
+}
+
+pub struct Job {
+    pub command: &'static str,
+    pub launch: Launch,
+    pub keeps_a_bundle: bool,
+    pub bad_nodes: Option<PathBuf>,
+}
+
+impl Job {
+    pub fn run(&self, live: &LiveFlags, join: &JoinFlags, request: Request) -> Result<Exit> {
+        live.output.redact.into_iter().for_each(redaction::start);
+        redaction::learn_hosts(self.launch.hosts.iter().chain([&self.launch.leader.0]));
+        let mut request = live.apply(request)?;
+        request.limits.timeout_s += if live.timeout.is_none() { join.join_timeout } else { 0.0 };
+        let join_by = Instant::now() + Duration::from_secs_f64(join.join_timeout);
+        tracing::debug!("{}", self.launch);
+        if self.launch.rank == 0 {
+            self.bad_nodes.as_deref().map(check_writable).transpose()?;
+            self.lead(live.start(self.command, request, self.keeps_a_bundle)?, join_by)
+        } else {
+            // The files of --out are rank 0's to write.
+            let output = OutputFlags { redact: live.output.redact, ..OutputFlags::default() }.open()?;
+            self.follow(live::start(self.command, request, output, live.hook)?, join_by)
+        }
+    }
+
+    fn lead(&self, mut session: Session, join_by: Instant) -> Result<Exit> {
+        let Launch { launcher, tasks, hosts, leader, token, .. } = &self.launch;
+        let header = Bundle { nodes: Vec::new(), ..session.bundle.clone() };
+        let hub = Hub::bind(leader, token, self.hello(&header), silence(&header.request))?;
+        let (address, deadline) = (hub.own_address()?, session.supervisor.deadline());
+        let leader = Leader::new(hub, Gathered::new(header, launcher, *tasks, hosts), join_by, deadline);
+        let leader = std::thread::Builder::new().spawn(|| leader.run()).context("cannot start a thread")?;
+        let uplink = Uplink::join(&address, token, &self.hello(&session.bundle), patience(&session), || {
+            Instant::now() >= deadline.max(join_by)
+        });
+        let uplink = uplink.map_err(|why| anyhow!("rank 0 cannot reach its own port {}: {why}", address.1))?;
+        let mut member = Member::new(&mut session, &self.launch, uplink);
+        let parting = member.serve();
+        // Hanging up now would look like a death, and lose the last words.
+        let _connection = member.into_mailbox();
+        session.end_workers();
+        let (bundle, hub) = leader.join().map_err(|_| anyhow!("the thread that leads the job failed"))?;
+        let exit = parting.and_then(|_| self.report(session, bundle));
+        // Only now, since a launcher kills the job at the first task that exits with a failure.
+        hub.dismiss(*exit.as_ref().unwrap_or(&Exit::Refused) as u8, DISMISSAL_TIME);
+        exit
+    }
+
+    fn report(&self, mut session: Session, mut bundle: Bundle) -> Result<Exit> {
+        if bundle.nodes.is_empty() {
+            bundle.nodes.append(&mut session.bundle.nodes);
+        }
+        let listed = self.bad_nodes.as_ref().map(|path| {
+            rules::judge(&mut bundle);
+            let hosts = bad_hosts(&bundle).join(",");
+            write_atomically(path, if hosts.is_empty() { hosts } else { hosts + "\n" }.as_bytes())
+        });
+        session.bundle = bundle;
+        let exit = live::finish(session)?;
+        listed.transpose().map(|_| exit)
+    }
+
+    fn follow(&self, mut session: Session, join_by: Instant) -> Result<Exit> {
+        let Launch { leader, token, .. } = &self.launch;
+        let give_up = || Instant::now() >= join_by || session.supervisor.ending().is_some();
+        let why = match Uplink::join(leader, token, &self.hello(&session.bundle), patience(&session), give_up) {
+            Ok(uplink) => {
+                let parting = Member::new(&mut session, &self.launch, uplink).serve();
+                session.end_workers();
+                match parting? {
+                    Parting::Dismissed(code) => return Ok(exit_of(code)),
+                    Parting::Alone(why) => why,
+                }
+            }
+            Err(why) => format!("the leader at {} port {} was not reached: {why}", leader.0, leader.1),
+        };
+        self.finish_alone(session, why)
+    }
+
+    /// Standard output stays rank 0's.
+    fn finish_alone(&self, mut session: Session, why: String) -> Result<Exit> {
+        if self.keeps_a_bundle && session.bundle.nodes[0].attempts.is_empty() {
+            session.examine()?;
+            session.end_workers();
+        }
+        let Session { mut bundle, observer: Console { mut output, hook, .. }, .. } = session;
+        tracing::warn!("{} ends alone, since {}", printable(&bundle.host), printable(&why));
+        bundle.cluster = Some(Cluster { cut_short: Some(why), ..Cluster::default() });
+        rules::judge(&mut bundle);
+        if self.keeps_a_bundle {
+            output.name_default_bundle(&bundle);
+        }
+        if hook {
+            return Ok(finish_hook(&bundle, output, |mut output| output.save_bundle(&bundle)));
+        }
+        output.save_bundle(&bundle)?;
+        Ok(bundle.verdict.status.into())
+    }
+
+    fn hello(&self, bundle: &Bundle) -> Hello {
+        let boot_id = crate::host::read_trimmed(crate::host::system_path("/proc/sys/kernel/random/boot_id"));
+        Hello {
+            version: bundle.version.clone(),
+            command: self.command.into(),
+            rank: self.launch.rank,
+            tasks: self.launch.tasks,
+            host: bundle.host.clone(),
+            boot_id: boot_id.unwrap_or_default(),
+        }
+    }
+}
+
+fn silence(request: &Request) -> Duration {
+    Duration::from_secs_f64(3.0 * request.limits.stall_s).max(LEAST_SILENCE)
+}
+
+/// The leader is silent while it judges and saves, so a member waits longer for it.
+fn patience(session: &Session) -> Duration {
+    2 * silence(&session.bundle.request)
+}
+
+fn exit_of(code: Option<u8>) -> Exit {
+    let known = [Exit::Fine, Exit::Fault, Exit::Refused].into_iter().find(|&exit| Some(exit as u8) == code);
+    known.unwrap_or(Exit::Inconclusive)
+}

@@ -1,0 +1,138 @@
+//! Carries out the leader's orders on this node.
+
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+
+use super::client::Uplink;
+use super::evidence::{MOST_IN_FULL, to_send};
+use super::launcher::Launch;
+use super::mailbox::Mailbox;
+use super::message::{Order, Report};
+use crate::model::{Ending, Node, Origin, Share};
+use crate::plan;
+use crate::plan::cluster::RankAssignment;
+use crate::plan::offer::Offer;
+use crate::supervise::{Alone, Observer, Session};
+
+const TICK: Duration = Duration::from_millis(50);
+/// How long the verdict may take after a signal or `--timeout`, within the two seconds that are promised.
+const LAST_WAIT: Duration = Duration::from_millis(1700);
+
+pub enum Parting {
+    /// The leader gave the job's exit code. Rank 0 gets none, since it has yet to give the verdict.
+    Dismissed(Option<u8>),
+    /// No verdict came, for this reason.
+    Alone(String),
+}
+
+pub struct Member<'a, O> {
+    session: &'a mut Session<O>,
+    launch: &'a Launch,
+    mailbox: Mailbox,
+    offer: Offer,
+    probed_at_the_end: bool,
+}
+
+impl<'a, O: Observer> Member<'a, O> {
+    pub fn new(session: &'a mut Session<O>, launch: &'a Launch, uplink: Uplink) -> Self {
+        Self { session, launch, mailbox: Mailbox::new(uplink), offer: Offer::default(), probed_at_the_end: false }
+    }
+
+    pub fn into_mailbox(self) -> Mailbox {
+        self.mailbox
+    }
+
+    pub fn serve(&mut self) -> Result<Parting> {
+        let mut leave_by = None;
+        loop {
+            if let Some(ending) = self.session.supervisor.ending().filter(|_| leave_by.is_none()) {
+                self.leave(ending == Ending::TimedOut);
+                leave_by = Some(self.session.supervisor.deadline().min(Instant::now()) + LAST_WAIT);
+            }
+            match self.mailbox.next(TICK) {
+                Err(broken) => return Ok(Parting::Alone(format!("the leader was lost: {broken}"))),
+                Ok(Some(Order::Save)) => return Ok(Parting::Dismissed(None)),
+                Ok(Some(Order::Exit(code))) => return Ok(Parting::Dismissed(Some(code))),
+                _ if leave_by.is_some_and(|time| Instant::now() >= time) => {
+                    return Ok(Parting::Alone("a signal or --timeout came before the leader's verdict".into()));
+                }
+                _ if leave_by.is_some() => {}
+                Ok(Some(Order::Examine)) => self.examine().inspect_err(|_| self.leave(false))?,
+                Ok(Some(Order::Round(seats))) => self.take_seats(seats),
+                Ok(Some(Order::Conclude { in_full, probe })) => self.conclude(in_full, probe),
+                Ok(_) => {}
+            }
+        }
+    }
+
+    fn node(&self) -> &Node {
+        &self.session.bundle.nodes[0]
+    }
+
+    fn evidence(&self, suspect: bool) -> Box<Node> {
+        let in_full = suspect || self.launch.rank == 0 || self.launch.tasks <= MOST_IN_FULL;
+        Box::new(to_send(&self.session.bundle, in_full))
+    }
+
+    fn examine(&mut self) -> Result<()> {
+        if self.session.bundle.request.sweep.is_none() {
+            self.session.examine()?;
+        } else if let Some(inventory) = plan::next(&self.session.bundle) {
+            self.session.run_round(inventory, &mut Alone);
+            self.session.bundle.nodes[0].ending = self.session.supervisor.ending().or(Some(Ending::Finished));
+        }
+        self.session.free_the_gpus();
+        self.offer = Offer::new(&self.session.bundle.request, self.node(), self.launch.local_rank)?;
+        self.mailbox.send(&Report::Examined { node: self.evidence(false), profile: self.offer.profile.clone() });
+        Ok(())
+    }
+
+    fn take_seats(&mut self, seats: Vec<RankAssignment>) {
+        let first = self.node().attempts.len();
+        let round = seats.into_iter().map(|seat| self.offer.task(seat, &self.session.bundle.request, self.node()));
+        self.session.run_round(round.collect(), &mut self.mailbox);
+        let shares = take_shares(&mut self.session.bundle.nodes[0], first);
+        // The shares go first, since they free the members that still wait for this one.
+        self.mailbox.send(&Report::Shares(shares));
+        if let Some(canaries) = plan::canaries(self.node(), &self.offer.gpus) {
+            self.session.run_round(canaries, &mut Alone);
+        }
+    }
+
+    /// The last probe shows what the traffic between nodes did to the ports' counters and the kernel log.
+    fn conclude(&mut self, in_full: bool, probe: bool) {
+        let spanned = self.node().attempts.iter().any(|it| it.job.collective().is_some_and(|job| job.span.is_some()));
+        if probe
+            && spanned
+            && !std::mem::replace(&mut self.probed_at_the_end, true)
+            && let Some(round) = plan::last_probe(self.node())
+        {
+            self.session.run_round(round, &mut Alone);
+        }
+        self.mailbox.send(&Report::Evidence(self.evidence(in_full)));
+    }
+
+    fn leave(&mut self, timed_out: bool) {
+        self.mailbox.send(&Report::Leaving { node: self.evidence(false), timed_out });
+    }
+}
+
+/// The group and the share of each attempt from `first` on.
+///
+/// Their log lines move from the node to the shares, since a node also logs what its partners did wrong.
+fn take_shares(node: &mut Node, first: usize) -> Vec<(u64, Share)> {
+    let facts = &mut node.facts;
+    let mut shares = Vec::new();
+    for (index, attempt) in node.attempts.iter().enumerate().skip(first) {
+        let Some(span) = attempt.job.collective().and_then(|job| job.span.as_ref()) else { continue };
+        let origin = Origin::Attempt(index);
+        let results = facts.collectives.iter().filter(|it| it.origin == origin).map(|it| it.fact.clone()).collect();
+        let transport = facts.transports.iter().find(|it| it.origin == origin).map(|it| it.fact.clone());
+        let signs = facts.signs.extract_if(.., |it| it.origin == origin).map(|it| it.fact);
+        let signs = signs.filter(|sign| sign.rule.is_some()).collect();
+        let (outcome, transport) = (attempt.outcome.clone(), transport.unwrap_or_default());
+        shares.push((span.group, Share { member: 0, attempt: index, outcome, results, transport, signs }));
+    }
+    shares
+}

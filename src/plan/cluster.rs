@@ -1,0 +1,226 @@
+//! Which trials to run next. Pure: all that it knows is in the trials so far.
+//!
+//! The stages are all fit members together, groups of eight, pairs, each rail in pairs, and last whatever did badly
+//! with no suspect in it. Each stage takes a number of rounds that is constant, or grows with log N.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use itertools::Itertools;
+use serde::{Deserialize, Serialize};
+
+use crate::analysis::cluster::blame::{Blame, Lane};
+use crate::analysis::cluster::expect::{MOST_NODES_JUDGED, MOST_RANKS_JUDGED};
+use crate::analysis::cluster::status::Standing;
+use crate::analysis::compare::{baseline, shortfall};
+use crate::model::{Bundle, Cluster, Member, Purpose, Rank, Request, Span, TaskRank, Trial, TrialKind};
+
+/// A trial is void if a member drops out of it, and is then run again without that member.
+const MOST_WHOLE_TRIALS: usize = 4;
+/// Without a good member to test against, a suspect meets this many others, and is then left undecided.
+const MOST_BLIND_PARTNERS: usize = 3;
+
+pub fn next(request: &Request, cluster: &Cluster) -> Option<Vec<Trial>> {
+    let planner = Planner { cluster, blame: Blame::new(request, cluster), fit: cluster.fit().collect() };
+    let stages: &[fn(&Planner) -> Vec<Trial>] = match request.sweep {
+        _ if planner.fit.len() < 2 => &[],
+        None => &[whole, groups, pairs, rails, whole_without_suspects, narrow_down],
+        Some(_) => &[sweep],
+    };
+    let mut trials = stages.iter().map(|stage| stage(&planner)).find(|trials| !trials.is_empty())?;
+    let round = cluster.trials.last().map_or(0, |last| last.round + 1);
+    trials.iter_mut().for_each(|trial| trial.round = round);
+    Some(trials)
+}
+
+/// Once all else has run: the trial of all nodes once more, if it fell short of the baseline.
+pub fn against_baseline(bundle: &Bundle) -> Option<Vec<Trial>> {
+    let trials = &bundle.cluster.as_ref()?.trials;
+    let whole =
+        trials.iter().rfind(|trial| trial.kind == TrialKind::Whole).filter(|it| it.purpose == Purpose::Measure)?;
+    let across = baseline::compare(bundle, bundle.baseline.as_ref()?).into_iter().find(|it| it.node.is_none())?;
+    let all_there = bundle.cluster.as_ref()?.fit().eq(whole.members.iter().copied());
+    let again =
+        Trial { round: trials.last()?.round + 1, ..trial(TrialKind::Whole, Purpose::Retest, None, &whole.members) };
+    (all_there && shortfall::fallen(&across.shifts).next().is_some()).then(|| vec![again])
+}
+
+struct Planner<'a> {
+    cluster: &'a Cluster,
+    blame: Blame<'a>,
+    fit: Vec<TaskRank>,
+}
+
+impl Planner<'_> {
+    fn wholes(&self) -> Vec<(&Trial, &Standing)> {
+        self.blame.trials().filter(|(trial, _)| trial.kind == TrialKind::Whole).collect()
+    }
+
+    fn rounds_of(&self, test: impl Fn(&Trial) -> bool) -> u32 {
+        self.cluster.trials.iter().filter(|trial| test(trial)).map(|trial| trial.round).dedup().count() as u32
+    }
+
+    fn most_rounds_in_a_stage(&self) -> u32 {
+        5 + self.cluster.members.len().ilog2()
+    }
+}
+
+fn trial(kind: TrialKind, purpose: Purpose, rail: Option<usize>, members: &[TaskRank]) -> Trial {
+    Trial { kind, purpose, rail, members: members.iter().copied().sorted().collect(), ..Trial::default() }
+}
+
+/// The user's own sweep over all members, and again if it is slow.
+fn sweep(planner: &Planner) -> Vec<Trial> {
+    let purpose = match planner.blame.standings[..] {
+        _ if planner.fit.len() < planner.cluster.members.len() => return Vec::new(),
+        [] => Purpose::Measure,
+        [Standing::Slow(_)] => Purpose::Retest,
+        _ => return Vec::new(),
+    };
+    vec![trial(TrialKind::Whole, purpose, None, &planner.fit)]
+}
+
+fn whole(planner: &Planner) -> Vec<Trial> {
+    let wholes = planner.wholes();
+    let wanted = wholes.len() < MOST_WHOLE_TRIALS && wholes.iter().all(|(_, standing)| **standing == Standing::Void);
+    wanted.then(|| trial(TrialKind::Whole, Purpose::Measure, None, &planner.fit)).into_iter().collect()
+}
+
+/// As large as the floors allow, and even in size.
+fn groups(planner: &Planner) -> Vec<Trial> {
+    let fit = &planner.fit;
+    let ranks = fit.iter().map(|&member| planner.cluster.members[member].profile.ranks).max().unwrap_or(1);
+    let size = MOST_NODES_JUDGED.min((MOST_RANKS_JUDGED / ranks.max(1)) as usize);
+    if size < 3 || fit.len() <= size || planner.rounds_of(|trial| trial.kind == TrialKind::Group) > 0 {
+        return Vec::new();
+    }
+    let count = fit.len().div_ceil(size);
+    let members = |group: usize| &fit[group * fit.len() / count..(group + 1) * fit.len() / count];
+    (0..count).map(|group| trial(TrialKind::Group, Purpose::Measure, None, members(group))).collect()
+}
+
+fn pairs(planner: &Planner) -> Vec<Trial> {
+    if planner.rounds_of(|trial| trial.kind == TrialKind::Pair) >= planner.most_rounds_in_a_stage() {
+        return Vec::new();
+    }
+    pair_up(planner, TrialKind::Pair, None, &planner.fit)
+}
+
+/// All rails run side by side, as they do in a job: each has a GPU and adapters of its own.
+fn rails(planner: &Planner) -> Vec<Trial> {
+    let members = &planner.cluster.members;
+    let shares = planner.cluster.trials.iter().flat_map(|trial| &trial.shares);
+    let on_sockets: BTreeSet<_> = shares.filter(|it| it.transport.uses_sockets()).map(|it| it.member).collect();
+    let able = planner.fit.iter().copied().filter(|it| !on_sockets.contains(it) && !members[*it].shares_gpu);
+    let by_rails = able.into_group_map_by(|&member| members[member].profile.rails.len());
+    if planner.rounds_of(|trial| trial.kind == TrialKind::Rail) >= planner.most_rounds_in_a_stage() {
+        return Vec::new();
+    }
+    let mut trials = Vec::new();
+    for (count, alike) in by_rails.into_iter().filter(|(count, _)| *count > 1).sorted() {
+        trials.extend((0..count).flat_map(|rail| pair_up(planner, TrialKind::Rail, Some(rail), &alike)));
+    }
+    trials
+}
+
+/// Pairs the untested with each other and each suspect with a good member. No member is in two pairs.
+fn pair_up(planner: &Planner, kind: TrialKind, rail: Option<usize>, members: &[TaskRank]) -> Vec<Trial> {
+    let untried = Lane::default();
+    let lane = planner.blame.lanes.get(&rail).unwrap_or(&untried);
+    let (mut good, open): (Vec<TaskRank>, Vec<TaskRank>) = members.iter().partition(|it| lane.good.contains(it));
+    let (untested, mut suspects): (Vec<TaskRank>, Vec<TaskRank>) =
+        open.into_iter().filter(|&it| !lane.convicts(it)).partition(|&it| lane.bad_trials(it).is_empty());
+    let (fresh, odd) = untested.as_chunks::<2>();
+    let mut pairs: Vec<[TaskRank; 2]> = fresh.into();
+    suspects.splice(..0, odd.iter().copied());
+    let has_met = |a: TaskRank, b: TaskRank| lane.bad_trials(a).iter().any(|&(_, partner)| partner == b);
+    let blind = good.is_empty();
+    for &suspect in suspects.iter().take(good.len()) {
+        let partner = good.iter().position(|&other| !has_met(suspect, other)).unwrap_or(0);
+        pairs.push([suspect, good.remove(partner)]);
+    }
+    while blind && !suspects.is_empty() {
+        let suspect = suspects.remove(0);
+        let tries = lane.bad_trials(suspect).len();
+        let stranger = suspects.iter().position(|&other| !has_met(suspect, other));
+        let again = (members.len() == 2 && tries < 2 && !suspects.is_empty()).then_some(0);
+        if let Some(partner) = stranger.filter(|_| tries < MOST_BLIND_PARTNERS).or(again) {
+            pairs.push([suspect, suspects.remove(partner)]);
+        }
+    }
+    let is_new = |member: &TaskRank| !lane.good.contains(member) && lane.bad_trials(*member).is_empty();
+    let purpose = |pair: &[TaskRank]| if pair.iter().any(is_new) { Purpose::Measure } else { Purpose::Retest };
+    pairs.iter().map(|pair| trial(kind, purpose(pair), rail, pair)).collect()
+}
+
+/// If a suspect stopped the whole, the others have yet to show that they work together.
+fn whole_without_suspects(planner: &Planner) -> Vec<Trial> {
+    let (wholes, suspects) = (planner.wholes(), planner.blame.suspects(None));
+    let rest = planner.fit.iter().copied().filter(|member| !suspects.contains(member)).collect_vec();
+    let spoiled = |(trial, standing): &(&Trial, &Standing)| match standing {
+        Standing::Broken | Standing::Corrupt => trial.members.iter().any(|member| suspects.contains(member)),
+        other => **other == Standing::Void,
+    };
+    let wanted = rest.len() > 2 && wholes.len() < MOST_WHOLE_TRIALS && wholes.iter().all(spoiled);
+    wanted.then(|| trial(TrialKind::Whole, Purpose::Isolate, None, &rest)).into_iter().collect()
+}
+
+/// Halves a set that fails although its pairs do not, and runs the smallest bad set once more.
+fn narrow_down(planner: &Planner) -> Vec<Trial> {
+    let narrowing = |trial: &Trial| trial.kind == TrialKind::Group && trial.purpose != Purpose::Measure;
+    if planner.rounds_of(narrowing) >= planner.most_rounds_in_a_stage() {
+        return Vec::new();
+    }
+    let tried: BTreeSet<_> = planner.cluster.trials.iter().map(|trial| (trial.rail, &trial.members[..])).collect();
+    let mut free: BTreeSet<TaskRank> = planner.fit.iter().copied().collect();
+    let mut trials = Vec::new();
+    for set in planner.blame.unexplained() {
+        let (members, rail) = (&set.trial.members, set.trial.rail);
+        if !members.iter().all(|member| free.contains(member)) {
+            continue;
+        }
+        let halves: [&[TaskRank]; 2] = members.split_at(members.len() / 2).into();
+        let splits = members.len() >= 4 && !planner.blame.only_slow(&set.bad);
+        let new_halves = halves.into_iter().filter(|half| splits && !tried.contains(&(rail, half)));
+        let mut next = new_halves.map(|half| trial(TrialKind::Group, Purpose::Isolate, rail, half)).collect_vec();
+        if next.is_empty() && set.bad.len() + set.good < 2 {
+            next.push(trial(TrialKind::Group, Purpose::Retest, rail, members));
+        }
+        for member in next.iter().flat_map(|trial| &trial.members) {
+            free.remove(member);
+        }
+        trials.append(&mut next);
+    }
+    trials
+}
+
+/// A member's place in a trial. The span's group is the trial's index.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct RankAssignment {
+    pub span: Span,
+    pub rail: Option<usize>,
+    pub purpose: Purpose,
+    /// Speed will not be judged, so small messages will do.
+    pub shared_gpus: bool,
+    /// The largest message that fits on every member.
+    pub largest_bytes: u64,
+}
+
+/// Each member's places in a round of trials that is about to be appended to the cluster's.
+pub fn assignments(cluster: &Cluster, trials: &[Trial]) -> BTreeMap<TaskRank, Vec<RankAssignment>> {
+    let mut all: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    for (group, trial) in (cluster.trials.len() as u64..).zip(trials) {
+        let members = || trial.members.iter().map(|&member| &cluster.members[member]);
+        let ranks_of = |member: &Member| if trial.rail.is_some() { 1 } else { member.profile.ranks };
+        let nodes = members().map(|member| member.name.clone()).collect();
+        let ranks = members().map(ranks_of).fold(0, u32::saturating_add);
+        let shared_gpus = members().any(|member| member.shares_gpu);
+        let largest_bytes = members().map(|member| member.profile.largest_bytes).min().unwrap_or(0);
+        let span = Span { group, first_rank: Rank(0), ranks, nodes };
+        let mut next = RankAssignment { span, rail: trial.rail, purpose: trial.purpose, shared_gpus, largest_bytes };
+        for (&task, member) in trial.members.iter().zip(members()) {
+            all.entry(task).or_default().push(next.clone());
+            next.span.first_rank.0 = next.span.first_rank.0.saturating_add(ranks_of(member));
+        }
+    }
+    all
+}

@@ -1,0 +1,129 @@
+//! What a member offers to the trials across nodes, and the task that it builds for each.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result};
+use itertools::Itertools;
+
+use super::Task;
+use super::cluster::RankAssignment;
+use crate::analysis::adapters::{rails, takes_hca_list};
+use crate::analysis::links::{Links, pairs};
+use crate::analysis::speed::{Class, JUDGED_BYTES};
+use crate::analysis::usable;
+use crate::analysis::usable::largest_fitting_bytes;
+use crate::model::{
+    Collective, CollectiveJob, GpuIndex, Job, Layout, Library, Node, Operation, Profile, Rail, Request, Sweep,
+};
+
+/// This member's GPUs in rank order, and what the leader needs to know of them.
+#[derive(Default)]
+pub struct Offer {
+    pub gpus: Vec<GpuIndex>,
+    pub profile: Profile,
+}
+
+impl Offer {
+    /// `local_rank` places the tasks of a sweep on their host's GPUs, as nccl-tests does.
+    pub fn new(request: &Request, node: &Node, local_rank: Option<usize>) -> Result<Self> {
+        let usable = usable::gpus(request, node);
+        let each = request.ranks_per_gpu.unwrap_or(1) as usize;
+        let chosen = node.chosen_gpus(request);
+        let all = chosen.iter().filter_map(|gpu| gpu.id.index()).flat_map(|gpu| vec![gpu; each]).collect_vec();
+        let gpus = match &request.sweep {
+            _ if all.is_empty() || node.facts.library(Library::NCCL).is_none() => Vec::new(),
+            Some(sweep) => {
+                let count = sweep.gpu_count.map_or(local_rank.map_or(all.len(), |_| 1), |count| count as usize);
+                // A launcher that binds GPUs to tasks shows each only its own.
+                let first = if all.len() == count { 0 } else { local_rank.unwrap_or(0).saturating_mul(count) };
+                let own = all.get(first..first.saturating_add(count)).with_context(|| {
+                    format!("{} has {} GPUs, too few for its tasks to take {count} each", node.name, chosen.len())
+                });
+                own?.to_vec()
+            }
+            None if node.facts.collectives.is_empty() => Vec::new(),
+            None => all.clone(),
+        };
+        if gpus.is_empty() || !gpus.iter().all(|gpu| usable.contains(gpu)) {
+            return Ok(Self::default());
+        }
+        Ok(Self { profile: profile(node, &gpus, &all), gpus })
+    }
+
+    pub fn task(&self, seat: RankAssignment, request: &Request, node: &Node) -> Task {
+        let rail = seat.rail.and_then(|rail| self.profile.rails.get(rail));
+        let mut settings = rail.map(|rail| confine_to(rail, node)).unwrap_or_default();
+        if request.ranks_per_gpu > Some(1) && self.gpus.len() == 1 {
+            // NCCL refuses two ranks on one GPU unless it takes them for two hosts.
+            settings.insert("NCCL_HOSTID".into(), format!("fabcheck-rank-{}", seat.span.first_rank));
+        }
+        let mut sweeps = request.sweep.as_ref().map_or_else(|| sweeps(seat.shared_gpus), |asked| asked.sweeps.clone());
+        sweeps.iter_mut().for_each(|sweep| sweep.sizes_bytes.retain(|&bytes| bytes <= seat.largest_bytes));
+        sweeps.retain(|it| !it.sizes_bytes.is_empty() && it.operation.root.is_none_or(|root| root < seat.span.ranks));
+        let gpus = rail.map_or_else(|| self.gpus.clone(), |rail| vec![rail.gpu]);
+        let startup_s = pair_startup_s(request, node).filter(|_| seat.span.nodes.len() == 2);
+        let job = CollectiveJob { gpus, layout: Layout::ProcessPerGpu, sweeps, settings, span: Some(seat.span) };
+        Task { startup_s, ..Task::new(seat.purpose, Job::Collective(job)) }
+    }
+}
+
+/// Three times a start-up across nodes that was seen to work, with room for a partner that begins late.
+fn pair_startup_s(request: &Request, node: &Node) -> Option<f64> {
+    let spanned = node.attempts.iter().filter(|it| it.job.collective().is_some_and(|job| job.span.is_some()));
+    let healthy = spanned.filter(|attempt| attempt.finished()).map(|attempt| attempt.startup_s).reduce(f64::max)?;
+    Some((3.0 * (healthy + request.limits.stall_s)).min(request.limits.startup_s))
+}
+
+/// `on_host` are the GPUs of this task and of the others on its host.
+fn profile(node: &Node, gpus: &[GpuIndex], on_host: &[GpuIndex]) -> Profile {
+    let (facts, links) = (&node.facts, Links::new(&node.facts));
+    let described = gpus.iter().unique().filter_map(|&gpu| facts.gpu(gpu)).collect_vec();
+    let rails = rails(facts, &described);
+    let least = |rates: Vec<Option<f64>>| rates.into_iter().collect::<Option<Vec<_>>>()?.into_iter().reduce(f64::min);
+    let to_switches = |&gpu| links.nvlinks(gpu, gpu).filter(|links| links.switched)?.gbps();
+    let nvlink_gbps = least(gpus.iter().map(to_switches).collect());
+    let pcie_gbps = least(gpus.iter().map(|&gpu| links.host_gbps(gpu)).collect());
+    let gathers = facts.collectives.iter().filter(|it| it.operation.collective == Collective::AllGather);
+    let measured = gathers.filter(|it| it.bytes >= JUDGED_BYTES).map(|it| it.busbw_gbps).reduce(f64::max);
+    let neighbours = on_host.iter().copied().unique().collect_vec();
+    let one_hop = least(pairs(&neighbours).map(|(a, b)| links.nvlinks(a, b)?.gbps()).collect());
+    let estimated = match one_hop {
+        Some(gbps) => Some(gbps * Class::NvlinkColl.floors().typical),
+        None => pcie_gbps.map(|gbps| gbps * Class::PcieNccl.floors().warn),
+    };
+    let coherent = described.iter().any(|gpu| gpu.c2c_gbps.is_some());
+    Profile {
+        ranks: gpus.len() as u32,
+        gpus: gpus.iter().filter_map(|&gpu| facts.gpu(gpu)?.uuid.clone()).collect(),
+        largest_bytes: largest_fitting_bytes(node, on_host),
+        direct_rdma: !rails.is_empty() && (coherent || facts.in_virtual_machine() || rails.iter().any(|it| it.near)),
+        rails,
+        inside_gbps: measured.filter(|&gbps| gbps > 0.0).or(estimated),
+        nvlink_gbps,
+        pcie_gbps,
+    }
+}
+
+/// A plugin cannot be told which adapter to use, and takes the one nearest to the GPU.
+fn confine_to(rail: &Rail, node: &Node) -> BTreeMap<String, String> {
+    let ports = rail.ports.iter().map(|(name, port)| format!("{name}:{port}")).join(",");
+    let fabrics = node.facts.states_of(rail.gpu).filter_map(|state| state.fabric.as_ref());
+    let in_a_domain = fabrics.into_iter().any(|fabric| fabric.cluster_uuid.is_some());
+    let hca = takes_hca_list(rail.kind).then(|| ("NCCL_IB_HCA".into(), format!("={ports}")));
+    hca.into_iter().chain(in_a_domain.then(|| ("NCCL_MNNVL_ENABLE".into(), "0".into()))).collect()
+}
+
+/// Each size predicts how long the next may take, so that a slow network is not taken for a hang.
+fn sweeps(shared_gpus: bool) -> Vec<Sweep> {
+    const MIB: u64 = 1 << 20;
+    let sweep = |collective, sizes_bytes, iterations| {
+        let operation = Operation::plain(collective);
+        Sweep { operation, sizes_bytes, warmups: 1, iterations, checks: 1, in_place: false }
+    };
+    // Ranks that take turns on one GPU would need minutes, for a figure that is never judged.
+    let large = (!shared_gpus).then_some(1024 * MIB);
+    vec![
+        sweep(Collective::AllReduce, vec![4 << 10, 2 * MIB, 16 * MIB], 1),
+        sweep(Collective::AllGather, [2 * MIB, 32 * MIB].into_iter().chain(large).collect(), 5),
+    ]
+}

@@ -1,0 +1,100 @@
+//! The network that NCCL used between the nodes, against the hardware that they have.
+
+use std::collections::{BTreeMap, HashMap};
+
+use itertools::Itertools;
+
+use super::{Job, Row, cite_trial, on_every_node_alike};
+use crate::analysis::cluster::expect::{figure, spans_hosts};
+use crate::model::{Cluster, Facts, Finding, Member, NicKind, Part, Rail, Severity, TaskRank, TrafficPath, Transport};
+use crate::rules::Looked;
+use crate::rules::network::{gdr_unavailable, ib_port_down, socket_fallback};
+use crate::text::some_of;
+
+pub fn inspect(job: &Job, findings: &mut Vec<Finding>) -> Option<Row> {
+    let cluster = job.cluster;
+    // Each member's first trial that got far enough to tell.
+    let mut used: BTreeMap<TaskRank, (usize, &Transport)> = BTreeMap::new();
+    for (index, trial) in cluster.trials.iter().enumerate() {
+        let told = trial.shares.iter().filter(|share| share.transport.network.is_some());
+        for share in told.filter(|_| trial.rail.is_none()) {
+            let known = used.entry(share.member).or_insert((index, &share.transport));
+            if known.1.net == 0 && share.transport.net > 0 {
+                *known = (index, &share.transport);
+            }
+        }
+    }
+    if !spans_hosts(cluster, used.keys().copied()) {
+        let looked = Looked::Skipped("the tasks are all on one host, so no network between hosts was tested".into());
+        return (!used.is_empty()).then_some(Row { name: "transport", looked, severity: None });
+    }
+    let (none, staged) = (Facts::default(), staged_rails(cluster));
+    let judge = |(&rank, &(index, transport)): (&TaskRank, &(usize, &Transport))| {
+        let member = cluster.members.get(rank)?;
+        let facts = job.node(&member.name).map_or(&none, |(_, node)| &node.facts);
+        let (index, found) = match fault(member, facts, transport) {
+            Some(found) => (index, found),
+            None => {
+                let staged = staged.get(&rank)?;
+                let ports = staged.iter().flat_map(|(_, rail)| &rail.ports).map(|(name, _)| name).unique();
+                let mut found = gdr_unavailable::finding(facts);
+                found.message += &format!(", on {}", some_of(ports));
+                (staged.first()?.0, found)
+            }
+        };
+        let found = match figure(cluster, &cluster.trials[index]) {
+            Some(figure) => found.figure(TrafficPath::Net, figure.busbw_gbps, None, "GB/s"),
+            None => found,
+        };
+        Some(found.about([Part::Within(member.name.clone(), Box::new(Part::Config))]).citing([cite_trial(index)]))
+    };
+    let mut found = on_every_node_alike(used.iter().filter_map(judge).collect(), used.len());
+    for finding in &mut found {
+        finding.details.extend(finding.measured.map(|speed| format!("bus bandwidth was {speed:.1} GB/s")));
+    }
+    let severity = found.iter().map(|finding| finding.severity).max();
+    findings.append(&mut found);
+    let text = used.values().map(|(_, transport)| describe(transport)).unique().join("; ");
+    Some(Row { name: "transport", looked: Looked::At(text), severity })
+}
+
+/// The trials in which an adapter beside its GPU went without GPUDirect RDMA. Among the other rails it would not show.
+fn staged_rails(cluster: &Cluster) -> HashMap<TaskRank, Vec<(usize, &Rail)>> {
+    let shares = cluster
+        .trials
+        .iter()
+        .enumerate()
+        .flat_map(|(index, trial)| trial.shares.iter().map(move |share| (index, trial, share)));
+    let staged = shares.filter(|(.., share)| share.transport.stages_rdma()).filter_map(|(index, trial, share)| {
+        let rail = cluster.members.get(share.member)?.profile.rails.get(trial.rail?)?;
+        rail.near.then_some((share.member, (index, rail)))
+    });
+    staged.into_group_map()
+}
+
+fn fault(member: &Member, facts: &Facts, transport: &Transport) -> Option<Finding> {
+    let profile = &member.profile;
+    if transport.is_all_nvlink() {
+        None
+    } else if transport.uses_sockets() {
+        if let Some(found) = ib_port_down::all_down(facts, socket_fallback::kind_implied(transport).is_some()) {
+            return Some(found);
+        }
+        let kind = profile.rails.first().map(|rail| rail.kind).or_else(|| socket_fallback::kind_implied(transport))?;
+        // Many a plain Ethernet adapter could do RoCE.
+        let plain = kind == NicKind::Roce && profile.rails.len() < 2;
+        Some(socket_fallback::finding(facts, kind, if plain { Severity::Warn } else { Severity::Fail }))
+    } else {
+        (transport.stages_rdma() && profile.direct_rdma).then(|| gdr_unavailable::finding(facts))
+    }
+}
+
+fn describe(transport: &Transport) -> String {
+    let network = transport.network.as_deref().unwrap_or_default();
+    match transport {
+        _ if transport.is_all_nvlink() => "multi-node NVLink".into(),
+        _ if transport.stages_rdma() => format!("{network}, without GPUDirect RDMA"),
+        _ if transport.net_gdr > 0 => format!("{network}, with GPUDirect RDMA"),
+        _ => network.into(),
+    }
+}

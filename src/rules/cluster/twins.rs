@@ -1,0 +1,82 @@
+//! Compares each node with the others: NCCL's version, network ports, software and settings.
+
+use std::collections::BTreeMap;
+
+use itertools::Itertools;
+
+use super::{Job, Row};
+use crate::analysis::adapters::data_ports;
+use crate::model::{Finding, Library, Nic, Node, Part, Severity, Sourced, stats};
+use crate::rules::Looked;
+use crate::rules::nccl::nccl_version_mismatch;
+use crate::rules::network::ib_port_down::{down_finding, slow_finding};
+use crate::text::some_of;
+
+pub fn nccl_versions(job: &Job, findings: &mut Vec<Finding>) -> Option<Row> {
+    let version = |node: &Node| node.facts.library(Library::NCCL)?.version.clone();
+    let known = job.bundle.nodes.iter().enumerate().filter_map(|(index, node)| Some((version(node)?, (index, node))));
+    let by_count = known.into_group_map().into_iter().sorted_by_key(|(version, nodes)| (nodes.len(), version.clone()));
+    let groups = by_count.rev().collect_vec();
+    let ((usual, most), others) = groups.split_first()?;
+    let names = |nodes: &[(usize, &Node)]| some_of(nodes.iter().map(|(_, node)| &node.name));
+    let looked = Looked::At(groups.iter().map(|(version, nodes)| format!("{version} on {}", nodes.len())).join(", "));
+    if let Some((_, next)) = others.first() {
+        let odd = others.iter().map(|(version, nodes)| format!("{version} on {}", names(nodes))).join(", ");
+        let nodes = others.iter().flat_map(|(_, nodes)| nodes);
+        let subjects = match next.len() < most.len() {
+            true => nodes.clone().map(|(_, node)| Part::Within(node.name.clone(), Box::new(Part::Config))).collect(),
+            false => vec![Part::Config],
+        };
+        let message = format!("NCCL is {odd}, but {usual} on {}", names(most));
+        let mut finding = nccl_version_mismatch::RULE.finding(Severity::Fail, message).about(subjects);
+        finding.evidence.extend(nodes.map(|(index, _)| format!("/nodes/{index}/facts/libraries")));
+        findings.push(finding);
+    }
+    Some(Row { name: "nccl-version", looked, severity: (!others.is_empty()).then_some(Severity::Fail) })
+}
+
+/// Twins have the same server model and the same adapters, so they are most likely cabled alike.
+pub fn ports(job: &Job, findings: &mut Vec<Finding>) -> Option<Row> {
+    let mut same_ports: BTreeMap<_, Vec<(usize, &Sourced<Nic>)>> = BTreeMap::new();
+    let mut builds = BTreeMap::new();
+    for (index, node) in job.bundle.nodes.iter().enumerate() {
+        let product = node.facts.system.first().and_then(|system| system.product.as_ref());
+        let adapters = node.facts.nics.iter().map(|nic| &nic.name).sorted().dedup().collect_vec();
+        let next = builds.len();
+        let build = *builds.entry((product, adapters)).or_insert(next);
+        for nic in data_ports(&node.facts) {
+            same_ports.entry((build, &nic.name, nic.port)).or_default().push((index, nic));
+        }
+    }
+    let mut severity = None;
+    for twins in same_ports.values() {
+        let up = twins.iter().filter(|(_, nic)| nic.up == Some(true)).collect_vec();
+        let rates = || up.iter().filter_map(|(_, nic)| nic.rate_gbit_s);
+        let (median, fastest) = (stats::median(rates()), rates().reduce(f64::max));
+        for &(index, nic) in twins {
+            let found = match (nic.up, nic.rate_gbit_s, fastest) {
+                (Some(false), ..) if up.len() * 2 >= twins.len() => {
+                    down_finding(nic, Severity::Fail, &format!("although it is up on {} of its twins", up.len()))
+                }
+                (Some(true), Some(rate), Some(fastest)) if Some(rate) < median => {
+                    slow_finding(nic, rate, fastest, "that of twin nodes")
+                }
+                _ => continue,
+            };
+            let subject = Part::Within(job.bundle.nodes[index].name.clone(), Box::new(Part::Nic(nic.name.clone())));
+            severity = severity.max(Some(found.severity));
+            replace_milder(findings, found.about([subject]).citing([format!("/nodes/{index}/facts/nics")]));
+        }
+    }
+    let looked = Looked::At("compared with those of twin nodes".into());
+    same_ports.values().any(|twins| twins.len() > 1).then_some(Row { name: "twin-ports", looked, severity })
+}
+
+/// The node may have noticed the same port by itself.
+fn replace_milder(findings: &mut Vec<Finding>, new: Finding) {
+    match findings.iter_mut().find(|old| old.rule == new.rule && old.subjects == new.subjects) {
+        Some(old) if old.severity < new.severity => *old = new,
+        Some(_) => {}
+        None => findings.push(new),
+    }
+}

@@ -1,0 +1,122 @@
+//! An incident as a finding: what failed, what the reruns showed, and how to see it again.
+
+use itertools::Itertools;
+
+use super::{Rule, Scope, nccl};
+use crate::analysis::incident::{Incident, Symptom};
+use crate::analysis::speed::Speed;
+use crate::model::{Attempt, CollectiveJob, DataType, Finding, Origin, Outcome, Part, Reduction, Severity, Sweep};
+use crate::text::{gpu_list, shell_quoted};
+
+/// `what` says what happened; this adds where, what the reruns showed, and how to see it again.
+pub fn finding(incident: &Incident, scope: &Scope, rule: &Rule, severity: Severity, what: &str) -> Finding {
+    let cures =
+        incident.settings.iter().filter(|&&(_, passed)| passed).map(|(job, _)| job.describe_settings()).collect_vec();
+    let needs_nvls =
+        incident.settings.iter().any(|&(job, passed)| passed && job.settings.contains_key("NCCL_NVLS_ENABLE"));
+    let is_nvls = needs_nvls && incident.symptom != Symptom::Wrong;
+    let rule = if is_nvls { &nccl::nvls_failure::RULE } else { rule };
+    let culprits = incident.culprits();
+    let avoided = (!cures.is_empty()).then(|| format!("; {} avoids it", cures.join(" or ")));
+    let message = format!(
+        "{what} on {} ({}){}{}",
+        gpu_list(&incident.job.gpus),
+        incident.job.layout,
+        conclusion(incident, &culprits),
+        avoided.unwrap_or_default()
+    );
+    let attempts = std::iter::once(incident.index).chain(incident.reruns().map(|(index, _)| index));
+    let mut finding = rule
+        .finding(severity, message)
+        .about(culprits)
+        .citing(attempts.map(|index| scope.cite(&Origin::Attempt(index))));
+    finding.details = attempt_lines(incident);
+    finding.first_step(format!("Reproduce it with: {}", command(incident)))
+}
+
+fn conclusion(incident: &Incident, culprits: &[Part]) -> String {
+    let search = incident.search();
+    let (rest, smallest) = (search.rest(), search.smallest_failing().len());
+    let named = culprits
+        .iter()
+        .map(|part| gpu_list(&part.gpus().iter().filter_map(|gpu| gpu.index()).collect_vec()))
+        .join(" or ");
+    let others = if rest.len() > 1 && search.is_good(&rest) {
+        format!(", and {} pass together", gpu_list(&rest))
+    } else {
+        String::new()
+    };
+    match culprits {
+        _ if incident.trials.is_empty() && incident.job.gpus.len() == 2 && !incident.job.shares_gpus() => {
+            "; two GPUs cannot be told apart from each other or from their link".into()
+        }
+        _ if incident.trials.is_empty() => String::new(),
+        _ if !search.next().is_empty() => {
+            format!("; the search for the cause stopped early, with {smallest} GPUs as the smallest failing set")
+        }
+        [] if !search.seen_to_fail => others,
+        [] => "; it did not come back in reruns".into(),
+        [.., Part::Fabric] if smallest == 2 => "; every pair that was tried fails too".into(),
+        [.., Part::Fabric] => {
+            format!("; every pair passes, and {} fail together", gpu_list(search.smallest_failing()))
+        }
+        _ => format!("; every failing set holds {named}{others}"),
+    }
+}
+
+/// One line for each round of reruns, then one for each other layout.
+fn attempt_lines(incident: &Incident) -> Vec<String> {
+    let speed = Speed::new(incident.request, incident.node);
+    let result = |index: usize, attempt: &Attempt| match (&attempt.outcome, incident.symptoms_of(&speed, index).first())
+    {
+        (Outcome::Hung { .. }, _) => "hung",
+        (Outcome::Crashed { .. }, _) => "crashed",
+        (Outcome::CutShort { .. }, _) => "cut short",
+        (_, Some(Symptom::Wrong)) => "wrong",
+        (_, Some(Symptom::Slow)) => "slow",
+        (Outcome::Finished, _) => "passed",
+        _ => "failed",
+    };
+    let rerun = |(index, attempt): (usize, &Attempt)| {
+        let settings = attempt.job.collective().map(CollectiveJob::describe_settings).filter(|text| !text.is_empty());
+        format!(
+            "{}{} {}",
+            attempt.job.gpus().iter().join(","),
+            settings.map(|text| format!(" with {text}")).unwrap_or_default(),
+            result(index, attempt)
+        )
+    };
+    let rounds = incident.reruns().chunk_by(|(_, attempt)| attempt.round);
+    let mut lines =
+        rounds.into_iter().map(|(_, round)| format!("rerun: {}", round.map(rerun).join("; "))).collect_vec();
+    for (index, attempt) in
+        incident.node.attempts.iter().enumerate().filter(|(_, attempt)| attempt.purpose == incident.attempt.purpose)
+    {
+        if let Some(other) =
+            attempt.job.collective().filter(|other| other.span.is_none() && other.layout != incident.job.layout)
+        {
+            lines.push(format!("as {}: {}", other.layout, rerun((index, attempt))));
+        }
+    }
+    lines
+}
+
+fn command(incident: &Incident) -> String {
+    let shrunk = incident.dead.is_empty() && incident.trials.iter().any(|trial| !trial.passed);
+    let job =
+        incident.job_on(if shrunk { incident.search().smallest_failing().into() } else { incident.job.gpus.clone() });
+    let mut words = vec!["fabcheck nccl".to_owned()];
+    for Sweep { operation, sizes_bytes, .. } in &job.sweeps {
+        words.push(format!("{} -b {1} -e {1}", operation.collective, sizes_bytes[0]));
+        words.extend((operation.data_type != DataType::Float).then(|| format!("-d {}", operation.data_type)));
+        words.extend(
+            (!matches!(operation.reduction, Reduction::Sum | Reduction::None))
+                .then(|| format!("-o {}", operation.reduction)),
+        );
+        words.extend(operation.root.filter(|&root| root > 0).map(|root| format!("-r {root}")));
+    }
+    words.push(format!("--gpus {} --layout {}", job.gpus.iter().unique().join(","), job.layout));
+    words.extend(incident.request.ranks_per_gpu.map(|ranks| format!("--ranks-per-gpu {ranks}")));
+    words.extend(incident.request.nccl_lib.iter().map(|path| format!("--nccl-lib {}", shell_quoted(path))));
+    words.join(" ")
+}

@@ -1,0 +1,77 @@
+//! Shared wording and blame for workers that hung, died or met an error outside a collective's own search.
+
+use itertools::Itertools;
+
+use super::{Rule, Scope};
+use crate::analysis::usable;
+use crate::model::{Action, Attempt, Call, Finding, Job, Part, Severity};
+use crate::text::gpu_list;
+
+/// `cuMemcpyPeerAsync on GPUs 1,2`
+pub fn place(call: &Call) -> String {
+    if call.gpus.is_empty() { call.name.clone() } else { format!("{} on {}", call.name, gpu_list(&call.gpus)) }
+}
+
+/// The worker whose end is the attempt's: `rank 2 (pid 41)`.
+pub fn who(attempt: &Attempt) -> String {
+    let end = attempt
+        .workers
+        .iter()
+        .filter(|end| end.outcome == attempt.outcome || end.stopped)
+        .max_by_key(|end| end.stopped);
+    let name = end.and_then(|end| end.rank).map_or("a worker".into(), |rank| format!("rank {rank}"));
+    end.and_then(|end| end.pid).map_or(name.clone(), |pid| format!("{name} (pid {pid})"))
+}
+
+/// One finding for each set of suspects, from the first attempt that broke on it.
+pub fn findings<'a>(
+    scope: &Scope,
+    rule: &Rule,
+    broken: impl Iterator<Item = (String, &'a Attempt, String)>,
+) -> Vec<Finding> {
+    let by_copies = usable::broken_by_copies(scope.node);
+    let finding = |(evidence, attempt, message): (String, &Attempt, String)| {
+        let widen = |part: Part| {
+            by_copies
+                .iter()
+                .find(|wider| {
+                    matches!(attempt.job, Job::Copy(_)) && matches!(wider, Part::Gpu(_)) && wider.covers(&part)
+                })
+                .cloned()
+                .unwrap_or(part)
+        };
+        let finding = rule
+            .finding(Severity::Fail, message)
+            .about(usable::blame(scope.node, attempt).into_iter().map(widen))
+            .citing([evidence]);
+        if usable::crashed_among_several(scope.node, attempt) {
+            finding.detail("other copies were running too, and it did not come back with one at a time")
+        } else if attempt.workers.iter().any(|end| end.unreaped) {
+            finding.detail("the worker could not be killed, so the node needs a reboot")
+        } else {
+            finding
+        }
+    };
+    // A crash that came back with one copy at a time is told there.
+    let placed = |attempt: &Attempt| by_copies.is_empty() || !usable::crashed_among_several(scope.node, attempt);
+    broken
+        .filter(|(_, attempt, _)| placed(attempt))
+        .map(finding)
+        .unique_by(|finding| finding.subjects.clone())
+        .collect()
+}
+
+/// A worker that something outside stopped or killed shows no fault in the hardware.
+pub fn from_outside(rule: &Rule, message: String, attempt: &Attempt, evidence: String) -> Finding {
+    let ends = attempt.workers.iter().filter(|end| {
+        end.rank.is_some()
+            && (end.stopped || end.outcome == attempt.outcome && !attempt.workers.iter().any(|end| end.stopped))
+    });
+    let finding = rule
+        .finding(Severity::Fail, message)
+        .about(ends.flat_map(|end| &end.gpus).unique().map(|&gpu| Part::gpu(gpu)))
+        .citing([evidence]);
+    finding
+        .action(Action::Retry)
+        .only_step("Find what sent the signal, such as a debugger, a scheduler or a watchdog, and run again.")
+}
