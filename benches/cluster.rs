@@ -16,8 +16,8 @@ use nix::sys::resource::{UsageWho, getrusage};
 use world::World;
 
 const NODES: usize = 1024;
-const MOST_SECONDS: f64 = 5.0;
-const MOST_MEGABYTES: i64 = 2000;
+const MAX_SECONDS: f64 = 5.0;
+const MAX_MEGABYTES: i64 = 2000;
 
 fn one_simulated_run() -> anyhow::Result<Bundle> {
     let (fabcheck, folder) = (Path::new(env!("CARGO_BIN_EXE_fabcheck")), tempfile::tempdir()?);
@@ -44,7 +44,7 @@ fn main() -> anyhow::Result<ExitCode> {
     for node in &mut gathered.nodes {
         *node = serde_json::from_slice(&summary)?;
     }
-    gathered.choose_the_fit();
+    gathered.leave_out_faulty_nodes();
     let rounds = world.run(&mut gathered.cluster);
     for member in gathered.wanted_in_full() {
         gathered.nodes[member] = serde_json::from_slice(&full)?;
@@ -59,7 +59,7 @@ fn main() -> anyhow::Result<ExitCode> {
         (world.slow_nodes.len() + world.hanging_nodes.len() + world.slow_rails.len(), bundle.verdict.suspects.len());
     println!("{NODES} nodes, {bad} bad, {named} named, in {rounds} rounds: {seconds:.2} s, {megabytes} MB at most");
     println!("bundle {} MB, text report {lines} lines", json.len() / 1_000_000);
-    Ok(if named == bad && seconds < MOST_SECONDS && megabytes < MOST_MEGABYTES {
+    Ok(if named == bad && seconds < MAX_SECONDS && megabytes < MAX_MEGABYTES {
         ExitCode::SUCCESS
     } else {
         ExitCode::FAILURE

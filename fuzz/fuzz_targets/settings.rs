@@ -18,7 +18,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
             assert!(!setting.is_literal() || !looks_secret(&setting.name, &setting.value));
             node.facts.add(Origin::Line(setting.source.clone()), setting);
         }
-        found.slips.into_iter().for_each(|slip| node.facts.add(Origin::Line(slip.source.clone()), slip));
+        found.syntax_errors.into_iter().for_each(|error| node.facts.add(Origin::Line(error.source.clone()), error));
 
         let nccl_version = (bytes.len() % 2 == 1).then_some(NcclVersion::new(2, 20, 5));
         let request = Request { nccl_version, ..Request::default() };

@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 
-use super::isolation::{Search, Trial};
+use super::isolation::{Search, Subset};
 use super::links::{Links, avoids_nvlink};
 use super::speed::Speed;
 use super::{suspects, usable};
@@ -31,7 +31,7 @@ pub struct Incident<'a> {
     pub dead: Vec<GpuIndex>,
     /// The job's GPUs that are left to search: neither dead nor blamed by the copies already.
     gpus: Vec<GpuIndex>,
-    pub trials: Vec<Trial>,
+    pub subsets: Vec<Subset>,
 }
 
 /// The one that ended the attempt comes first.
@@ -81,7 +81,7 @@ impl<'a> Incident<'a> {
             job.gpus.iter().copied().filter(|gpu| !dead.contains(gpu) && !suspects::leave_out(&blamed, *gpu)).collect();
         let attempt = &node.attempts[index];
         let mut incident =
-            Self { index, attempt, job, symptom, settings: Vec::new(), request, node, dead, gpus, trials: Vec::new() };
+            Self { index, attempt, job, symptom, settings: Vec::new(), request, node, dead, gpus, subsets: Vec::new() };
         for (rerun, attempt) in
             incident.reruns().filter(|(_, attempt)| !matches!(attempt.outcome, Outcome::CutShort { .. }))
         {
@@ -89,7 +89,7 @@ impl<'a> Incident<'a> {
             match (attempt.purpose, attempt.job.collective()) {
                 (Purpose::Setting, Some(job)) => incident.settings.push((job, passed)),
                 _ if attempt.job.gpus().iter().any(|gpu| incident.dead.contains(gpu)) => {}
-                _ => incident.trials.push(Trial { gpus: attempt.job.gpus().into(), passed }),
+                _ => incident.subsets.push(Subset { gpus: attempt.job.gpus().into(), passed }),
             }
         }
         incident
@@ -136,7 +136,7 @@ impl<'a> Incident<'a> {
     }
 
     pub fn search(&self) -> Search<'_> {
-        Search { gpus: &self.gpus, seen_to_fail: self.gpus.len() == self.job.gpus.len(), trials: &self.trials }
+        Search { gpus: &self.gpus, seen_to_fail: self.gpus.len() == self.job.gpus.len(), subsets: &self.subsets }
     }
 
     /// Not where the transport explains a slow collective.

@@ -12,7 +12,7 @@ use crate::model::{GpuIndex, Part};
 const ROUNDS_TO_BLAME_ALL: usize = 3;
 
 #[derive(Debug, Clone, PartialEq)]
-pub struct Trial {
+pub struct Subset {
     pub gpus: Vec<GpuIndex>,
     pub passed: bool,
 }
@@ -21,7 +21,7 @@ pub struct Search<'a> {
     pub gpus: &'a [GpuIndex],
     /// False if they are only what is left of the set that failed.
     pub seen_to_fail: bool,
-    pub trials: &'a [Trial],
+    pub subsets: &'a [Subset],
 }
 
 impl Search<'_> {
@@ -73,11 +73,11 @@ impl Search<'_> {
     }
 
     pub fn is_good(&self, set: &[GpuIndex]) -> bool {
-        self.trials.iter().any(|trial| trial.passed && is_within(set, &trial.gpus))
+        self.subsets.iter().any(|subset| subset.passed && is_within(set, &subset.gpus))
     }
 
     fn failed(&self) -> impl Iterator<Item = &[GpuIndex]> {
-        self.trials.iter().filter(|trial| !trial.passed).map(|trial| &trial.gpus[..])
+        self.subsets.iter().filter(|subset| !subset.passed).map(|subset| &subset.gpus[..])
     }
 
     fn has_failed(&self, set: &[GpuIndex]) -> bool {
@@ -167,17 +167,17 @@ mod tests {
 
     /// The culprits, the number of rounds and the smallest failing set.
     fn search(count: u32, mut fails: impl FnMut(&[u32]) -> bool) -> (String, usize, usize) {
-        let (gpus, mut trials) = ((0..count).map(GpuIndex).collect_vec(), Vec::new());
+        let (gpus, mut subsets) = ((0..count).map(GpuIndex).collect_vec(), Vec::new());
         for rounds in 0..200 {
-            let search = Search { gpus: &gpus, seen_to_fail: true, trials: &trials };
+            let search = Search { gpus: &gpus, seen_to_fail: true, subsets: &subsets };
             let sets = search.next();
             if sets.is_empty() {
                 return (search.culprits().iter().join(" "), rounds, search.smallest_failing().len());
             }
             assert!(sets.concat().iter().all_unique() && sets.iter().all(|set| set.len() > 1), "{sets:?}");
-            trials.extend(
+            subsets.extend(
                 sets.into_iter()
-                    .map(|set| Trial { passed: !fails(&set.iter().map(|gpu| gpu.0).collect_vec()), gpus: set }),
+                    .map(|set| Subset { passed: !fails(&set.iter().map(|gpu| gpu.0).collect_vec()), gpus: set }),
             );
         }
         panic!("the search did not end");

@@ -84,7 +84,7 @@ pub fn of_slow_copies<'a>(copies: impl Iterator<Item = &'a AssessedCopy<'a>>) ->
         }))
     };
     let parts = suspects(&|copy| copy.slow.is_some());
-    if parts != [Part::Fabric] || copies.iter().any(|copy| copy.result.is_crowded()) {
+    if parts != [Part::Fabric] || copies.iter().any(|copy| copy.result.is_concurrent()) {
         return parts;
     }
     let like = |copy: &AssessedCopy| (kind(copy), copy.result.transfer.direction == Direction::Both);
@@ -99,7 +99,7 @@ pub fn of_slow_copies<'a>(copies: impl Iterator<Item = &'a AssessedCopy<'a>>) ->
 
 pub fn of_slow_peers(copies: &[AssessedCopy]) -> Vec<Part> {
     of_slow_copies(
-        copies.iter().filter(|copy| copy.result.transfer.route.remote().is_some() && !copy.result.is_crowded()),
+        copies.iter().filter(|copy| copy.result.transfer.route.remote().is_some() && !copy.result.is_concurrent()),
     )
 }
 

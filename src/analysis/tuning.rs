@@ -13,11 +13,11 @@ pub struct Variant<'a> {
     /// Empty for the default.
     pub settings: &'a BTreeMap<String, String>,
     /// `None` if a repeat failed or gave wrong results.
-    pub figure: Option<Figure>,
+    pub figure: Option<VariantSpeed>,
 }
 
 #[derive(Clone, Copy)]
-pub struct Figure {
+pub struct VariantSpeed {
     pub gbps: f64,
     /// From the slowest repeat to the fastest, as a share of the median.
     pub spread: f64,
@@ -56,7 +56,7 @@ pub fn rank(node: &Node) -> Vec<Variant<'_>> {
     let figure = |samples| {
         let ((gbps, spread, count), (usual, usual_spread, _)) = (summarise(samples)?, default?);
         let gain = gbps / usual - 1.0;
-        Some(Figure {
+        Some(VariantSpeed {
             gbps,
             spread,
             gain,

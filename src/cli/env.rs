@@ -100,6 +100,6 @@ fn put_in_place(found: Found, facts: &mut Facts) {
         setting.shadowed = setting.shadowed || !taken.insert(setting.name.clone());
         facts.settings.push(setting);
     }
-    facts.slips.clear();
-    found.slips.into_iter().for_each(|slip| facts.add(Origin::Line(slip.source.clone()), slip));
+    facts.syntax_errors.clear();
+    found.syntax_errors.into_iter().for_each(|error| facts.add(Origin::Line(error.source.clone()), error));
 }

@@ -15,7 +15,7 @@ use crate::rules::{files, settings};
 use crate::{parse, rules};
 
 /// Each reader holds a whole bundle in memory.
-const MOST_READERS: usize = 8;
+const MAX_READERS: usize = 8;
 
 /// Find the odd nodes among many bundles
 #[derive(clap::Args)]
@@ -76,7 +76,7 @@ fn search(folder: &Path, files: &mut Vec<PathBuf>, unreadable: &mut Vec<String>)
 }
 
 fn survey(files: &[PathBuf], demands: &Demands, unreadable: &mut Vec<String>) -> Survey {
-    let readers = std::thread::available_parallelism().map_or(1, NonZero::get).min(MOST_READERS);
+    let readers = std::thread::available_parallelism().map_or(1, NonZero::get).min(MAX_READERS);
     let queue = Mutex::new(files.iter());
     let next = || queue.lock().ok()?.next();
     let (sender, results) = mpsc::sync_channel(readers * 4);

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, anyhow};
 use super::live::{self, Console, LiveFlags, Session, finish_hook, positive_seconds};
 use super::output::{OutputFlags, check_writable, write_atomically};
 use super::{Exit, redaction};
-use crate::cluster::client::Uplink;
+use crate::cluster::client::Client;
 use crate::cluster::evidence::{Gathered, bad_hosts};
 use crate::cluster::launcher::{
     Address, Launch, Overrides, {self},
@@ -16,13 +16,13 @@ use crate::cluster::launcher::{
 use crate::cluster::leader::Leader;
 use crate::cluster::member::{Member, Parting};
 use crate::cluster::message::Hello;
-use crate::cluster::server::Hub;
+use crate::cluster::server::Server;
 use crate::model::{Bundle, Cluster, Request};
 use crate::rules;
 use crate::text::printable;
 
 /// A peer is taken for dead after three times `--stall` without a sign of life, and never sooner than this.
-const LEAST_SILENCE: Duration = Duration::from_secs(10);
+const MIN_SILENCE: Duration = Duration::from_secs(10);
 const DISMISSAL_TIME: Duration = Duration::from_millis(200);
 
 #[derive(clap::Args)]
@@ -50,14 +50,14 @@ impl JoinFlags {
     }
 }
 
-pub struct Job {
+pub struct LaunchedTask {
     pub command: &'static str,
     pub launch: Launch,
     pub keeps_a_bundle: bool,
     pub bad_nodes: Option<PathBuf>,
 }
 
-impl Job {
+impl LaunchedTask {
     pub fn run(&self, live: &LiveFlags, join: &JoinFlags, request: Request) -> Result<Exit> {
         live.output.redact.into_iter().for_each(redaction::start);
         redaction::learn_hosts(self.launch.hosts.iter().chain([&self.launch.leader.0]));
@@ -78,23 +78,23 @@ impl Job {
     fn lead(&self, mut session: Session, join_by: Instant) -> Result<Exit> {
         let Launch { launcher, tasks, hosts, leader, token, .. } = &self.launch;
         let header = Bundle { nodes: Vec::new(), ..session.bundle.clone() };
-        let hub = Hub::bind(leader, token, self.hello(&header), silence(&header.request))?;
-        let (address, deadline) = (hub.own_address()?, session.supervisor.deadline());
-        let leader = Leader::new(hub, Gathered::new(header, launcher, *tasks, hosts), join_by, deadline);
+        let server = Server::bind(leader, token, self.hello(&header), silence(&header.request))?;
+        let (address, deadline) = (server.own_address()?, session.supervisor.deadline());
+        let leader = Leader::new(server, Gathered::new(header, launcher, *tasks, hosts), join_by, deadline);
         let leader = std::thread::Builder::new().spawn(|| leader.run()).context("cannot start a thread")?;
-        let uplink = Uplink::join(&address, token, &self.hello(&session.bundle), patience(&session), || {
+        let client = Client::join(&address, token, &self.hello(&session.bundle), patience(&session), || {
             Instant::now() >= deadline.max(join_by)
         });
-        let uplink = uplink.map_err(|why| anyhow!("rank 0 cannot reach its own port {}: {why}", address.1))?;
-        let mut member = Member::new(&mut session, &self.launch, uplink);
+        let client = client.map_err(|why| anyhow!("rank 0 cannot reach its own port {}: {why}", address.1))?;
+        let mut member = Member::new(&mut session, &self.launch, client);
         let parting = member.serve();
         // Hanging up now would look like a death, and lose the last words.
         let _connection = member.into_mailbox();
         session.end_workers();
-        let (bundle, hub) = leader.join().map_err(|_| anyhow!("the thread that leads the job failed"))?;
+        let (bundle, server) = leader.join().map_err(|_| anyhow!("the thread that leads the job failed"))?;
         let exit = parting.and_then(|_| self.report(session, bundle));
         // Only now, since a launcher kills the job at the first task that exits with a failure.
-        hub.dismiss(*exit.as_ref().unwrap_or(&Exit::Refused) as u8, DISMISSAL_TIME);
+        server.dismiss(*exit.as_ref().unwrap_or(&Exit::Refused) as u8, DISMISSAL_TIME);
         exit
     }
 
@@ -115,9 +115,9 @@ impl Job {
     fn follow(&self, mut session: Session, join_by: Instant) -> Result<Exit> {
         let Launch { leader, token, .. } = &self.launch;
         let give_up = || Instant::now() >= join_by || session.supervisor.ending().is_some();
-        let why = match Uplink::join(leader, token, &self.hello(&session.bundle), patience(&session), give_up) {
-            Ok(uplink) => {
-                let parting = Member::new(&mut session, &self.launch, uplink).serve();
+        let why = match Client::join(leader, token, &self.hello(&session.bundle), patience(&session), give_up) {
+            Ok(client) => {
+                let parting = Member::new(&mut session, &self.launch, client).serve();
                 session.end_workers();
                 match parting? {
                     Parting::Dismissed(code) => return Ok(exit_of(code)),
@@ -163,7 +163,7 @@ impl Job {
 }
 
 fn silence(request: &Request) -> Duration {
-    Duration::from_secs_f64(3.0 * request.limits.stall_s).max(LEAST_SILENCE)
+    Duration::from_secs_f64(3.0 * request.limits.stall_s).max(MIN_SILENCE)
 }
 
 /// The leader is silent while it judges and saves, so a member waits longer for it.

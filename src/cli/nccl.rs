@@ -3,15 +3,15 @@ use clap::{ValueEnum, value_parser};
 use itertools::{Itertools, iproduct};
 
 use super::Exit;
-use super::job::{Job, JoinFlags};
+use super::job::{JoinFlags, LaunchedTask};
 use super::live::LiveFlags;
 use crate::model::{
     Collective, DataType, Layout, Operation, Reduction, Request, Stage, Sweep, SweepRequest, Variation,
 };
 
-const MOST_SIZES: usize = 10_000;
+const MAX_SIZES: usize = 10_000;
 /// `-r all` stands for these roots, of which the planner keeps those that are ranks.
-const MOST_ROOTS: u32 = 128;
+const MAX_ROOTS: u32 = 128;
 
 /// Sweep one NCCL collective, with the flags and the table of nccl-tests
 #[derive(clap::Args)]
@@ -81,7 +81,11 @@ pub fn run(args: Args) -> Result<Exit> {
         return args.live.examine("nccl", args.request()?, false);
     };
     ensure!(args.vary.is_empty(), "--vary works on one node only: run it without a launcher");
-    Job { command: "nccl", launch, keeps_a_bundle: false, bad_nodes: None }.run(&args.live, &args.join, args.request()?)
+    LaunchedTask { command: "nccl", launch, keeps_a_bundle: false, bad_nodes: None }.run(
+        &args.live,
+        &args.join,
+        args.request()?,
+    )
 }
 
 impl Args {
@@ -137,11 +141,11 @@ impl Args {
             "the sizes never grow from -b {first}: give a larger -b, -i or -f"
         );
         let sizes = std::iter::successors(Some(first), |size| next(size).filter(|next| next > size && *next <= last))
-            .take(MOST_SIZES + 1)
+            .take(MAX_SIZES + 1)
             .collect_vec();
         ensure!(
-            sizes.len() <= MOST_SIZES,
-            "the sweep is over the limit of {MOST_SIZES} sizes: give a larger -i, or -f 2"
+            sizes.len() <= MAX_SIZES,
+            "the sweep is over the limit of {MAX_SIZES} sizes: give a larger -i, or -f 2"
         );
         Ok(sizes)
     }
@@ -175,7 +179,7 @@ fn one_or_all<T: ValueEnum>(text: &str) -> Result<Choice<T>, String> {
 
 fn roots(text: &str) -> Result<Choice<u32>, String> {
     if text == "all" {
-        Ok(Choice((0..MOST_ROOTS).collect()))
+        Ok(Choice((0..MAX_ROOTS).collect()))
     } else {
         text.parse().map(|root| Choice(vec![root])).map_err(|_| "expected a rank or all".into())
     }

@@ -17,7 +17,7 @@ const SHORTEST_PAUSE: Duration = Duration::from_millis(50);
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 const BEAT_CHECK: Duration = Duration::from_millis(500);
 
-pub struct Uplink {
+pub struct Client {
     /// Shared with the thread that beats while this one runs tests.
     link: Arc<Mutex<Link>>,
     silence: Duration,
@@ -29,7 +29,7 @@ pub enum Failure {
     Refused(String),
 }
 
-impl Uplink {
+impl Client {
     /// Tries until the leader answers or `give_up` says so. The error says what went wrong last.
     pub fn join(
         leader: &(String, u16),
@@ -56,7 +56,7 @@ impl Uplink {
         let mut why = String::from("it did not answer");
         while !give_up() {
             match attempts.recv_timeout(SHORTEST_PAUSE) {
-                Ok(Ok(uplink)) => return Ok(uplink),
+                Ok(Ok(client)) => return Ok(client),
                 Ok(Err(Failure::Refused(reason))) => return Err(format!("it refused, since {reason}")),
                 Ok(Err(Failure::Unreached(reason))) => why = reason,
                 Err(RecvTimeoutError::Timeout) => {}

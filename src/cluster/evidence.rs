@@ -4,9 +4,9 @@ use std::collections::{BTreeSet, HashMap};
 
 use itertools::Itertools;
 
-use super::link::MOST_MESSAGE_BYTES;
+use super::link::MAX_MESSAGE_BYTES;
 use crate::model::{
-    Bundle, Check, CheckStatus, Cluster, Facts, Library, Member, Node, Origin, Part, Presence, Request, Severity,
+    Bundle, CheckResult, CheckStatus, Cluster, Facts, Library, Member, Node, Origin, Part, Presence, Request, Severity,
     Summary, TaskRank,
 };
 use crate::rules::{
@@ -14,12 +14,12 @@ use crate::rules::{
 };
 
 /// Up to this many nodes all send their evidence in full. In a larger cluster, this many suspects do.
-pub const MOST_IN_FULL: usize = 16;
+pub const MAX_IN_FULL: usize = 16;
 
 /// The first node of a member's own bundle.
 pub fn to_send(own: &Bundle, in_full: bool) -> Node {
     let scope = Scope::new(own, 0);
-    let fits = || serde_json::to_vec(scope.node).is_ok_and(|json| json.len() < MOST_MESSAGE_BYTES / 10 * 9);
+    let fits = || serde_json::to_vec(scope.node).is_ok_and(|json| json.len() < MAX_MESSAGE_BYTES / 10 * 9);
     if in_full && fits() { scope.node.clone() } else { summarise(&scope) }
 }
 
@@ -28,7 +28,7 @@ fn summarise(scope: &Scope) -> Node {
     let (findings, checks) = rules::inspect_node(scope);
     let (passed, mut checks): (Vec<_>, Vec<_>) = checks.into_iter().partition(|it| it.status == CheckStatus::Pass);
     let reason = format!("passed: {}", passed.iter().map(|check| &check.name).join(", "));
-    checks.push(Check { name: "own-run".into(), status: CheckStatus::Pass, reason, node: None });
+    checks.push(CheckResult { name: "own-run".into(), status: CheckStatus::Pass, reason, node: None });
     let all = scope.facts;
     let mut facts = Facts {
         system: all.system.clone(),
@@ -87,7 +87,7 @@ impl Gathered {
     }
 
     /// Keeps faulty nodes out of the trials, where they would make their partners look bad.
-    pub fn choose_the_fit(&mut self) {
+    pub fn leave_out_faulty_nodes(&mut self) {
         let diagnoses = self.request().sweep.is_none();
         let mut bundle = self.bundle();
         (bundle.request.strict, bundle.baseline) = (false, None);
@@ -114,7 +114,7 @@ impl Gathered {
     /// The members whose evidence the bundle should hold in full.
     pub fn wanted_in_full(&self) -> BTreeSet<TaskRank> {
         let members = &self.cluster.members;
-        if members.len() <= MOST_IN_FULL {
+        if members.len() <= MAX_IN_FULL {
             return (0..members.len()).collect();
         }
         let mut bundle = self.bundle();
@@ -124,19 +124,19 @@ impl Gathered {
         let raised = bundle.findings.iter().filter(|finding| finding.severity > Severity::Info);
         let named = raised.flat_map(|it| &it.subjects).filter_map(|part| ranks.get(node_of(part)?).copied());
         // Rank 0 stands for the healthy.
-        named.unique().take(MOST_IN_FULL).chain([0]).collect()
+        named.unique().take(MAX_IN_FULL).chain([0]).collect()
     }
 
     /// A sweep's table is rank 0's, and as with nccl-tests it must count the wrong elements of every rank.
     pub fn total_rank_zeros_rows(&mut self) {
         let trial = self.cluster.trials.first().filter(|_| self.header.request.sweep.is_some());
-        let (Some([own, others @ ..]), Some(Some(node))) = (trial.map(|it| &it.shares[..]), self.nodes.first_mut())
+        let (Some([own, others @ ..]), Some(Some(node))) = (trial.map(|it| &it.by_member[..]), self.nodes.first_mut())
         else {
             return;
         };
         let rows = node.facts.collectives.iter_mut().filter(|row| row.origin == Origin::Attempt(own.attempt));
         for (index, row) in rows.enumerate() {
-            let theirs = others.iter().filter_map(|share| share.results.get(index)?.wrong);
+            let theirs = others.iter().filter_map(|sent| sent.results.get(index)?.wrong);
             row.wrong = row.wrong.map(|wrong| theirs.fold(wrong, u64::saturating_add));
         }
     }

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, bail, ensure};
 use itertools::Itertools;
 
-use super::MOST_TASKS;
+use super::MAX_TASKS;
 
 /// The names, in the order written.
 pub fn expand(list: &str) -> Result<Vec<String>> {
@@ -14,7 +14,7 @@ pub fn expand(list: &str) -> Result<Vec<String>> {
         c == ',' && !inside
     };
     for pattern in list.split(separates).map(str::trim).filter(|pattern| !pattern.is_empty()) {
-        hosts.append(&mut expand_pattern(pattern, MOST_TASKS - hosts.len())?);
+        hosts.append(&mut expand_pattern(pattern, MAX_TASKS - hosts.len())?);
     }
     Ok(hosts)
 }
@@ -28,7 +28,7 @@ fn expand_pattern(pattern: &str, room: usize) -> Result<Vec<String>> {
         names = names.iter().cartesian_product(&numbers).map(|(name, n)| format!("{name}{prefix}{n}")).collect();
         rest = after;
     }
-    ensure!(names.len() <= room, "it names over {MOST_TASKS} hosts");
+    ensure!(names.len() <= room, "it names over {MAX_TASKS} hosts");
     Ok(names.into_iter().map(|name| name + rest).collect())
 }
 
@@ -40,7 +40,7 @@ fn numbers(ranges: &str, room: usize) -> Result<Vec<String>> {
             (Ok(from), Ok(to)) if from <= to => (from, to),
             _ => bail!("{range:?} is not a range of numbers"),
         };
-        ensure!(to - from < (room - numbers.len()) as u64, "it names over {MOST_TASKS} hosts");
+        ensure!(to - from < (room - numbers.len()) as u64, "it names over {MAX_TASKS} hosts");
         numbers.extend((from..=to).map(|number| format!("{number:0width$}", width = first.len().min(64))));
     }
     Ok(numbers)

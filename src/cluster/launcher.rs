@@ -7,7 +7,7 @@ use std::str::FromStr;
 use anyhow::{Context, Result, ensure};
 use sha2::{Digest, Sha256};
 
-use super::{MOST_TASKS, hostlist};
+use super::{MAX_TASKS, hostlist};
 use crate::model::TaskRank;
 
 pub type Variables = BTreeMap<String, String>;
@@ -153,7 +153,7 @@ pub fn detect(variables: &Variables, overrides: &Overrides) -> Result<Option<Lau
     let told = number(launcher.tasks)?;
     let tasks = overrides.tasks.or(told);
     let tasks = tasks.with_context(|| format!("the number of nodes is not known (with {name}): pass --nodes N"))?;
-    ensure!((1..=MOST_TASKS).contains(&tasks), "a job has 1 to {MOST_TASKS} tasks, not {tasks}");
+    ensure!((1..=MAX_TASKS).contains(&tasks), "a job has 1 to {MAX_TASKS} tasks, not {tasks}");
     let rank = match overrides.rank {
         None if tasks == 1 => Some(0),
         None => number(launcher.rank)?,

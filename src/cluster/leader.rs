@@ -7,9 +7,9 @@ use itertools::Itertools;
 
 use super::evidence::Gathered;
 use super::message::{Hello, Order, Report};
-use super::server::{Heard, Hub};
+use super::server::{Server, ServerEvent};
 use crate::analysis::cluster::status::went_wrong;
-use crate::model::{Bundle, Presence, Share, TaskRank, Trial};
+use crate::model::{Bundle, MemberResult, Presence, TaskRank, Trial};
 use crate::plan::cluster as plan;
 use crate::text::some_of;
 
@@ -17,10 +17,10 @@ const TICK: Duration = Duration::from_millis(50);
 /// What gathering may take of the two seconds that follow `--timeout`, or a signal.
 const LAST_WORDS: Duration = Duration::from_millis(400);
 const NOTICE_AFTER: Duration = Duration::from_secs(20);
-const MOST_REFUSALS_KEPT: usize = 4;
+const MAX_REFUSALS_KEPT: usize = 4;
 
 pub struct Leader {
-    hub: Hub,
+    server: Server,
     gathered: Gathered,
     join_by: Instant,
     /// Brought forward once the job has to stop.
@@ -36,18 +36,18 @@ pub struct Leader {
 }
 
 impl Leader {
-    pub fn new(hub: Hub, gathered: Gathered, join_by: Instant, deadline: Instant) -> Self {
+    pub fn new(server: Server, gathered: Gathered, join_by: Instant, deadline: Instant) -> Self {
         let (awaited, turns, abandoned) = Default::default();
         let end_by = deadline + Duration::from_secs(1) + LAST_WORDS;
-        Self { hub, gathered, join_by, end_by, awaited, turns, round_start: 0, abandoned, doing: "its own run" }
+        Self { server, gathered, join_by, end_by, awaited, turns, round_start: 0, abandoned, doing: "its own run" }
     }
 
-    /// Gives the unjudged bundle, and the hub through which the members await the verdict.
-    pub fn run(mut self) -> (Bundle, Hub) {
+    /// Gives the unjudged bundle, and the server through which the members await the verdict.
+    pub fn run(mut self) -> (Bundle, Server) {
         self.admit();
         self.gathered.name_members();
         self.listen_until(|leader| leader.is_stopping() || leader.awaited.is_empty());
-        self.gathered.choose_the_fit();
+        self.gathered.leave_out_faulty_nodes();
         self.doing = "the tests across nodes";
         while !self.is_stopping()
             && let Some(trials) = plan::next(self.gathered.request(), &self.gathered.cluster)
@@ -58,8 +58,8 @@ impl Leader {
         }
         self.conclude();
         self.gathered.total_rank_zeros_rows();
-        self.hub.send(0, &Order::Save);
-        (self.gathered.bundle(), self.hub)
+        self.server.send(0, &Order::Save);
+        (self.gathered.bundle(), self.server)
     }
 
     fn admit(&mut self) {
@@ -78,7 +78,7 @@ impl Leader {
             tracing::warn!("waiting until --join-timeout for rank {}", some_of(missing(self)));
             self.listen_until(done);
         }
-        self.hub.stop_admitting();
+        self.server.stop_admitting();
     }
 
     fn is_stopping(&self) -> bool {
@@ -96,9 +96,7 @@ impl Leader {
             if Instant::now() >= self.end_by {
                 return self.stop("--timeout ran out".into());
             }
-            for heard in self.hub.listen(TICK) {
-                self.hear(heard);
-            }
+            self.server.listen(TICK).into_iter().for_each(|event| self.handle(event));
         }
     }
 
@@ -106,10 +104,10 @@ impl Leader {
         let cluster = &mut self.gathered.cluster;
         self.round_start = cluster.trials.len();
         tracing::debug!("round {}: {} trials of kind {:?}", trials[0].round, trials.len(), trials[0].kind);
-        let seats = plan::assignments(cluster, &trials);
+        let places = plan::assignments(cluster, &trials);
         cluster.trials.extend(trials);
-        for (member, seats) in seats {
-            self.ask(member, &Order::Round(seats));
+        for (member, places) in places {
+            self.ask(member, &Order::Round(places));
         }
     }
 
@@ -131,22 +129,22 @@ impl Leader {
 
     fn ask(&mut self, member: TaskRank, order: &Order) {
         self.awaited.insert(member);
-        self.hub.send(member, order);
+        self.server.send(member, order);
     }
 
-    fn hear(&mut self, heard: Heard) {
-        match heard {
-            Heard::Joined(hello) => self.welcome(hello),
-            Heard::Refused(why) => {
+    fn handle(&mut self, event: ServerEvent) {
+        match event {
+            ServerEvent::Joined(hello) => self.welcome(hello),
+            ServerEvent::Refused(why) => {
                 let refusals = &mut self.gathered.cluster.refusals;
-                if refusals.len() < MOST_REFUSALS_KEPT && !refusals.contains(&why) {
+                if refusals.len() < MAX_REFUSALS_KEPT && !refusals.contains(&why) {
                     refusals.push(why);
                 }
             }
-            Heard::Lost(member, how) => {
+            ServerEvent::Lost(member, how) => {
                 self.part_with(member, Presence::Lost { how: how.to_string(), during: self.doing.into() });
             }
-            Heard::Said(member, report) => self.take(member, report),
+            ServerEvent::Reported(member, report) => self.take(member, report),
         }
     }
 
@@ -161,7 +159,7 @@ impl Leader {
             queue.push_back(rank);
         }
         if queue.len() <= 1 {
-            self.hub.send(rank, &Order::Examine);
+            self.server.send(rank, &Order::Examine);
         }
     }
 
@@ -170,7 +168,7 @@ impl Leader {
         let was_running = queue.front() == Some(&member);
         queue.retain(|&other| other != member);
         if let Some(&next) = queue.front().filter(|_| was_running) {
-            self.hub.send(next, &Order::Examine);
+            self.server.send(next, &Order::Examine);
         }
     }
 
@@ -179,7 +177,7 @@ impl Leader {
             Report::UniqueId { group, id } => {
                 let others = self.running(group, member).map(|trial| trial.members.clone()).unwrap_or_default();
                 let order = Order::UniqueId { group, id };
-                others.into_iter().filter(|&other| other != member).for_each(|other| self.hub.send(other, &order));
+                others.into_iter().filter(|&other| other != member).for_each(|other| self.server.send(other, &order));
             }
             Report::Examined { node, profile } => {
                 self.gathered.nodes[member] = Some(*node);
@@ -187,8 +185,8 @@ impl Leader {
                 self.end_turn(member);
                 self.answered(member);
             }
-            Report::Shares(shares) => {
-                shares.into_iter().for_each(|(group, share)| self.record(group, Share { member, ..share }));
+            Report::Results(all_sent) => {
+                all_sent.into_iter().for_each(|(group, sent)| self.record(group, MemberResult { member, ..sent }));
                 self.answered(member);
             }
             Report::Evidence(node) => {
@@ -218,11 +216,11 @@ impl Leader {
         self.gathered.cluster.trials.get_mut(index).filter(|trial| trial.members.contains(&member))
     }
 
-    fn record(&mut self, group: u64, share: Share) {
-        let Some(trial) = self.running(group, share.member) else { return };
-        let Err(place) = trial.shares.binary_search_by_key(&share.member, |known| known.member) else { return };
-        let hopeless = went_wrong(&share.outcome) || share.results.is_empty();
-        trial.shares.insert(place, share);
+    fn record(&mut self, group: u64, sent: MemberResult) {
+        let Some(trial) = self.running(group, sent.member) else { return };
+        let Err(place) = trial.by_member.binary_search_by_key(&sent.member, |known| known.member) else { return };
+        let hopeless = went_wrong(&sent.outcome) || sent.results.is_empty();
+        trial.by_member.insert(place, sent);
         if hopeless {
             self.abandon(group as usize);
         }
@@ -231,7 +229,7 @@ impl Leader {
     fn abandon(&mut self, group: usize) {
         if self.abandoned.insert(group) {
             for &member in &self.gathered.cluster.trials[group].members {
-                self.hub.send(member, &Order::Abandon { group: group as u64 });
+                self.server.send(member, &Order::Abandon { group: group as u64 });
             }
         }
     }
@@ -246,7 +244,7 @@ impl Leader {
         self.end_turn(member);
         for group in self.round_start..self.gathered.cluster.trials.len() {
             let trial = &self.gathered.cluster.trials[group];
-            if trial.members.contains(&member) && trial.shares.iter().all(|share| share.member != member) {
+            if trial.members.contains(&member) && trial.by_member.iter().all(|sent| sent.member != member) {
                 self.abandon(group);
             }
         }

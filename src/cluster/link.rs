@@ -20,8 +20,8 @@ const NONCE_BYTES: usize = 32;
 const LENGTH_BYTES: usize = 4;
 const TAG_BYTES: usize = 32;
 /// The limit on a message from a peer that has not yet proved the token.
-const MOST_UNPROVEN_BYTES: usize = 4096;
-pub const MOST_MESSAGE_BYTES: usize = 32 << 20;
+const MAX_UNPROVEN_BYTES: usize = 4096;
+pub const MAX_MESSAGE_BYTES: usize = 32 << 20;
 const BEAT_INTERVAL: Duration = Duration::from_secs(2);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -164,7 +164,7 @@ impl Link {
         self.fill(LENGTH_BYTES)?;
         let Some(&length) = self.inbox.first_chunk::<LENGTH_BYTES>() else { return Ok(None) };
         let length = u32::from_be_bytes(length) as usize;
-        if length > if self.received == 0 { MOST_UNPROVEN_BYTES } else { MOST_MESSAGE_BYTES } {
+        if length > if self.received == 0 { MAX_UNPROVEN_BYTES } else { MAX_MESSAGE_BYTES } {
             return Err(Broken::TooLong);
         }
         if !self.fill(LENGTH_BYTES + length + TAG_BYTES)? {

@@ -3,13 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
-use super::client::Uplink;
+use super::client::Client;
 use super::link::Broken;
 use super::message::{Order, Report};
 use crate::supervise::Exchange;
 
 pub struct Mailbox {
-    uplink: Uplink,
+    client: Client,
     ids: BTreeMap<u64, Vec<u8>>,
     abandoned: BTreeSet<u64>,
     waiting: VecDeque<Order>,
@@ -17,13 +17,13 @@ pub struct Mailbox {
 }
 
 impl Mailbox {
-    pub fn new(uplink: Uplink) -> Self {
+    pub fn new(client: Client) -> Self {
         let (ids, abandoned, waiting) = Default::default();
-        Self { uplink, ids, abandoned, waiting, broken: None }
+        Self { client, ids, abandoned, waiting, broken: None }
     }
 
     pub fn send(&self, report: &Report) {
-        self.uplink.send(report);
+        self.client.send(report);
     }
 
     /// Orders that came before the connection broke are still given.
@@ -37,7 +37,7 @@ impl Mailbox {
 
     fn collect(&mut self, mut most: Duration) {
         while self.broken.is_none() {
-            match self.uplink.receive(std::mem::take(&mut most)) {
+            match self.client.receive(std::mem::take(&mut most)) {
                 Ok(Some(Order::UniqueId { group, id })) => drop(self.ids.insert(group, id)),
                 Ok(Some(Order::Abandon { group })) => drop(self.abandoned.insert(group)),
                 Ok(Some(order)) => self.waiting.push_back(order),

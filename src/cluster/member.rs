@@ -4,12 +4,12 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
-use super::client::Uplink;
-use super::evidence::{MOST_IN_FULL, to_send};
+use super::client::Client;
+use super::evidence::{MAX_IN_FULL, to_send};
 use super::launcher::Launch;
 use super::mailbox::Mailbox;
 use super::message::{Order, Report};
-use crate::model::{Ending, Node, Origin, Share};
+use crate::model::{Ending, MemberResult, Node, Origin};
 use crate::plan;
 use crate::plan::cluster::RankAssignment;
 use crate::plan::offer::Offer;
@@ -35,8 +35,8 @@ pub struct Member<'a, O> {
 }
 
 impl<'a, O: Observer> Member<'a, O> {
-    pub fn new(session: &'a mut Session<O>, launch: &'a Launch, uplink: Uplink) -> Self {
-        Self { session, launch, mailbox: Mailbox::new(uplink), offer: Offer::default(), probed_at_the_end: false }
+    pub fn new(session: &'a mut Session<O>, launch: &'a Launch, client: Client) -> Self {
+        Self { session, launch, mailbox: Mailbox::new(client), offer: Offer::default(), probed_at_the_end: false }
     }
 
     pub fn into_mailbox(self) -> Mailbox {
@@ -59,7 +59,7 @@ impl<'a, O: Observer> Member<'a, O> {
                 }
                 _ if leave_by.is_some() => {}
                 Ok(Some(Order::Examine)) => self.examine().inspect_err(|_| self.leave(false))?,
-                Ok(Some(Order::Round(seats))) => self.take_seats(seats),
+                Ok(Some(Order::Round(places))) => self.run_trials(places),
                 Ok(Some(Order::Conclude { in_full, probe })) => self.conclude(in_full, probe),
                 Ok(_) => {}
             }
@@ -71,7 +71,7 @@ impl<'a, O: Observer> Member<'a, O> {
     }
 
     fn evidence(&self, suspect: bool) -> Box<Node> {
-        let in_full = suspect || self.launch.rank == 0 || self.launch.tasks <= MOST_IN_FULL;
+        let in_full = suspect || self.launch.rank == 0 || self.launch.tasks <= MAX_IN_FULL;
         Box::new(to_send(&self.session.bundle, in_full))
     }
 
@@ -88,13 +88,13 @@ impl<'a, O: Observer> Member<'a, O> {
         Ok(())
     }
 
-    fn take_seats(&mut self, seats: Vec<RankAssignment>) {
+    fn run_trials(&mut self, places: Vec<RankAssignment>) {
         let first = self.node().attempts.len();
-        let round = seats.into_iter().map(|seat| self.offer.task(seat, &self.session.bundle.request, self.node()));
+        let round = places.into_iter().map(|place| self.offer.task(place, &self.session.bundle.request, self.node()));
         self.session.run_round(round.collect(), &mut self.mailbox);
-        let shares = take_shares(&mut self.session.bundle.nodes[0], first);
-        // The shares go first, since they free the members that still wait for this one.
-        self.mailbox.send(&Report::Shares(shares));
+        let all_sent = take_results(&mut self.session.bundle.nodes[0], first);
+        // The results go first, since they free the members that still wait for this one.
+        self.mailbox.send(&Report::Results(all_sent));
         if let Some(canaries) = plan::canaries(self.node(), &self.offer.gpus) {
             self.session.run_round(canaries, &mut Alone);
         }
@@ -118,21 +118,22 @@ impl<'a, O: Observer> Member<'a, O> {
     }
 }
 
-/// The group and the share of each attempt from `first` on.
+/// The group and the result of each attempt from `first` on.
 ///
-/// Their log lines move from the node to the shares, since a node also logs what its partners did wrong.
-fn take_shares(node: &mut Node, first: usize) -> Vec<(u64, Share)> {
+/// Their log lines move from the node to the results, since a node also logs what its partners did wrong.
+fn take_results(node: &mut Node, first: usize) -> Vec<(u64, MemberResult)> {
     let facts = &mut node.facts;
-    let mut shares = Vec::new();
+    let mut all_sent = Vec::new();
     for (index, attempt) in node.attempts.iter().enumerate().skip(first) {
         let Some(span) = attempt.job.collective().and_then(|job| job.span.as_ref()) else { continue };
         let origin = Origin::Attempt(index);
         let results = facts.collectives.iter().filter(|it| it.origin == origin).map(|it| it.fact.clone()).collect();
         let transport = facts.transports.iter().find(|it| it.origin == origin).map(|it| it.fact.clone());
-        let signs = facts.signs.extract_if(.., |it| it.origin == origin).map(|it| it.fact);
-        let signs = signs.filter(|sign| sign.rule.is_some()).collect();
+        let log_events = facts.log_events.extract_if(.., |it| it.origin == origin).map(|it| it.fact);
+        let log_events = log_events.filter(|event| event.rule.is_some()).collect();
         let (outcome, transport) = (attempt.outcome.clone(), transport.unwrap_or_default());
-        shares.push((span.group, Share { member: 0, attempt: index, outcome, results, transport, signs }));
+        all_sent
+            .push((span.group, MemberResult { member: 0, attempt: index, outcome, results, transport, log_events }));
     }
-    shares
+    all_sent
 }

@@ -3,7 +3,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Node, Profile, Share, TaskRank};
+use crate::model::{MemberResult, Node, Profile, TaskRank};
 use crate::plan::cluster::RankAssignment;
 
 /// A member's first message.
@@ -24,7 +24,7 @@ pub enum Order {
     Refused(String),
     /// Do the node's own run.
     Examine,
-    /// Take these seats, side by side.
+    /// Take these places in trials, side by side.
     Round(Vec<RankAssignment>),
     UniqueId {
         group: u64,
@@ -55,7 +55,7 @@ pub enum Report {
         group: u64,
         id: Vec<u8>,
     },
-    Shares(Vec<(u64, Share)>),
+    Results(Vec<(u64, MemberResult)>),
     Evidence(Box<Node>),
     /// A signal came, or the member's time is up.
     Leaving {

@@ -12,4 +12,4 @@ pub mod member;
 pub mod message;
 pub mod server;
 
-pub const MOST_TASKS: usize = 65_536;
+pub const MAX_TASKS: usize = 65_536;

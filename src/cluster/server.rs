@@ -18,12 +18,12 @@ use crate::model::TaskRank;
 /// How long a connection may take to prove the token. A member that misses it connects again.
 const PROOF_TIME: Duration = Duration::from_secs(10);
 /// Room for unproven connections, beyond one for each task. The oldest makes way.
-const MOST_STRAYS: usize = 64;
+const MAX_STRAYS: usize = 64;
 
 #[derive(Debug, PartialEq)]
-pub enum Heard {
+pub enum ServerEvent {
     Joined(Hello),
-    Said(TaskRank, Report),
+    Reported(TaskRank, Report),
     Lost(TaskRank, Broken),
     /// Another fabcheck was turned away, for this reason.
     Refused(String),
@@ -35,7 +35,7 @@ enum Slot {
     Vacated,
 }
 
-pub struct Hub {
+pub struct Server {
     listener: TcpListener,
     token: Vec<u8>,
     own: Hello,
@@ -45,7 +45,7 @@ pub struct Hub {
     admits: bool,
 }
 
-impl Hub {
+impl Server {
     /// Listens on loopback only if that is where the members will look.
     pub fn bind((host, port): &(String, u16), token: &[u8], own: Hello, silence: Duration) -> Result<Self> {
         let listener = match host.parse::<IpAddr>() {
@@ -83,44 +83,45 @@ impl Hub {
     }
 
     /// Waits at most this long for something to happen.
-    pub fn listen(&mut self, most: Duration) -> Vec<Heard> {
+    pub fn listen(&mut self, most: Duration) -> Vec<ServerEvent> {
         let taken =
             self.slots.iter().filter_map(|slot| if let Slot::Taken(link) = slot { Some(&**link) } else { None });
         let links = self.unproven.iter().map(|(_, link)| link).chain(taken).map(Link::poll_fd);
         link::wait(&mut links.chain([PollFd::new(self.listener.as_fd(), PollFlags::POLLIN)]).collect::<Vec<_>>(), most);
-        let mut heard = Vec::new();
+        let mut events = Vec::new();
         self.accept();
         for (since, mut link) in std::mem::take(&mut self.unproven) {
             match link.receive::<Hello>() {
-                Ok(Some(hello)) => heard.push(self.admit(link, hello)),
+                Ok(Some(hello)) => events.push(self.admit(link, hello)),
                 Ok(None) if since.elapsed() < PROOF_TIME => self.unproven.push_back((since, link)),
-                Err(Broken::WrongToken) => heard.push(Heard::Refused("it had another job token".into())),
+                Err(Broken::WrongToken) => events.push(ServerEvent::Refused("it had another job token".into())),
                 _ => tracing::debug!("dropped a stray connection"),
             }
         }
         for (task, slot) in self.slots.iter_mut().enumerate() {
             if let Slot::Taken(link) = slot
-                && let Err(broken) = drain(link, self.silence, |report| heard.push(Heard::Said(task, report)))
+                && let Err(broken) =
+                    drain(link, self.silence, |report| events.push(ServerEvent::Reported(task, report)))
             {
                 *slot = Slot::Vacated;
-                heard.push(Heard::Lost(task, broken));
+                events.push(ServerEvent::Lost(task, broken));
             }
         }
-        heard
+        events
     }
 
     fn accept(&mut self) {
         // Bounded, so that a flood cannot keep the members waiting.
-        for _ in 0..MOST_STRAYS {
+        for _ in 0..MAX_STRAYS {
             let Ok((stream, _)) = self.listener.accept() else { return };
-            if self.unproven.len() >= self.slots.len() + MOST_STRAYS {
+            if self.unproven.len() >= self.slots.len() + MAX_STRAYS {
                 self.unproven.pop_front();
             }
             self.unproven.extend(Link::new(stream, Side::Leader, &self.token).ok().map(|link| (Instant::now(), link)));
         }
     }
 
-    fn admit(&mut self, mut link: Link, hello: Hello) -> Heard {
+    fn admit(&mut self, mut link: Link, hello: Hello) -> ServerEvent {
         let (own, rank) = (&self.own, hello.rank);
         let refusal = match self.slots.get_mut(rank) {
             _ if (&hello.version, &hello.command) != (&own.version, &own.command) => format!(
@@ -134,12 +135,12 @@ impl Hub {
             Some(slot @ Slot::Empty) => {
                 link.send(&Order::Welcome);
                 *slot = Slot::Taken(Box::new(link));
-                return Heard::Joined(hello);
+                return ServerEvent::Joined(hello);
             }
             _ => format!("rank {rank} is taken"),
         };
         link.send(&Order::Refused(refusal.clone()));
-        Heard::Refused(refusal)
+        ServerEvent::Refused(refusal)
     }
 
     /// Tells every member the exit code, and waits a little for them to hang up, so that none misses it.
@@ -175,7 +176,7 @@ mod tests {
     use std::net::TcpStream;
 
     use super::*;
-    use crate::cluster::client::Uplink;
+    use crate::cluster::client::Client;
 
     const PATIENT: Duration = Duration::from_secs(60);
 
@@ -183,59 +184,59 @@ mod tests {
         Hello { rank, tasks: 2, ..Hello::default() }
     }
 
-    fn hub(silence: Duration) -> Hub {
-        Hub::bind(&("127.0.0.1".into(), 0), b"token", hello(0), silence).unwrap()
+    fn server(silence: Duration) -> Server {
+        Server::bind(&("127.0.0.1".into(), 0), b"token", hello(0), silence).unwrap()
     }
 
-    fn next(hub: &mut Hub) -> Heard {
-        (0..600).find_map(|_| hub.listen(Duration::from_millis(100)).pop()).expect("nothing was heard")
+    fn next(server: &mut Server) -> ServerEvent {
+        (0..600).find_map(|_| server.listen(Duration::from_millis(100)).pop()).expect("nothing was heard")
     }
 
-    /// What the hub hears of one attempt to join, and how that ends for the member.
-    fn join(hub: &mut Hub, token: &'static [u8], hello: Hello) -> (Heard, Option<Uplink>) {
-        let address = hub.own_address().unwrap();
-        let member = std::thread::spawn(move || Uplink::try_once(&address, token, &hello, PATIENT).ok());
-        (next(hub), member.join().unwrap())
+    /// What the server hears of one attempt to join, and how that ends for the member.
+    fn join(server: &mut Server, token: &'static [u8], hello: Hello) -> (ServerEvent, Option<Client>) {
+        let address = server.own_address().unwrap();
+        let member = std::thread::spawn(move || Client::try_once(&address, token, &hello, PATIENT).ok());
+        (next(server), member.join().unwrap())
     }
 
     #[test]
     fn strays_do_not_keep_a_member_out() {
-        let mut hub = hub(PATIENT);
-        let address = hub.own_address().unwrap();
+        let mut server = server(PATIENT);
+        let address = server.own_address().unwrap();
         let mut strays: Vec<_> = (0..100).map(|_| TcpStream::connect(&address).unwrap()).collect();
         strays[98].write_all(b"GET / HTTP/1.1\r\n\r\n").unwrap();
         strays[99].write_all(&[&b"fabcheck1"[..], &[0xff; 40]].concat()).unwrap();
-        let (heard, uplink) = join(&mut hub, b"token", hello(1));
-        assert_eq!(heard, Heard::Joined(hello(1)));
-        assert!(hub.unproven.len() <= 2 + MOST_STRAYS);
+        let (events, client) = join(&mut server, b"token", hello(1));
+        assert_eq!(events, ServerEvent::Joined(hello(1)));
+        assert!(server.unproven.len() <= 2 + MAX_STRAYS);
 
         let report = Report::UniqueId { group: 3, id: vec![7; 128] };
-        uplink.as_ref().unwrap().send(&report);
-        assert_eq!(next(&mut hub), Heard::Said(1, report));
-        drop(uplink);
-        assert_eq!(next(&mut hub), Heard::Lost(1, Broken::Closed));
+        client.as_ref().unwrap().send(&report);
+        assert_eq!(next(&mut server), ServerEvent::Reported(1, report));
+        drop(client);
+        assert_eq!(next(&mut server), ServerEvent::Lost(1, Broken::Closed));
     }
 
     #[test]
     fn a_wrong_token_size_or_rank_is_refused() {
-        let mut hub = hub(PATIENT);
-        let _first = join(&mut hub, b"token", hello(1));
+        let mut server = server(PATIENT);
+        let _first = join(&mut server, b"token", hello(1));
         for (token, hello, why) in [
             (&b"other"[..], hello(0), "another job token"),
             (b"token", Hello { tasks: 3, ..hello(0) }, "counts 3 nodes"),
             (b"token", hello(1), "rank 1 is taken"),
         ] {
-            let (heard, uplink) = join(&mut hub, token, hello);
-            assert!(matches!(&heard, Heard::Refused(reason) if reason.contains(why)), "{heard:?}");
-            assert!(uplink.is_none());
+            let (events, client) = join(&mut server, token, hello);
+            assert!(matches!(&events, ServerEvent::Refused(reason) if reason.contains(why)), "{events:?}");
+            assert!(client.is_none());
         }
     }
 
     #[test]
     fn a_member_that_falls_silent_is_lost() {
-        let mut hub = hub(PATIENT);
-        let _member = join(&mut hub, b"token", hello(1));
-        hub.silence = Duration::from_millis(50);
-        assert_eq!(next(&mut hub), Heard::Lost(1, Broken::Silent(0)));
+        let mut server = server(PATIENT);
+        let _member = join(&mut server, b"token", hello(1));
+        server.silence = Duration::from_millis(50);
+        assert_eq!(next(&mut server), ServerEvent::Lost(1, Broken::Silent(0)));
     }
 }

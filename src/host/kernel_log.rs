@@ -7,7 +7,7 @@ use std::io::{
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
-use crate::model::Sign;
+use crate::model::LogEvent;
 
 pub struct KernelLog {
     reader: BufReader<File>,
@@ -24,26 +24,29 @@ impl KernelLog {
     }
 
     /// The lines since the last call that `recognise` knows. Repeats are counted, and have the age of the latest.
-    pub fn new_signs(
+    pub fn new_events(
         &mut self,
         uptime_s: Option<f64>,
-        recognise: impl Fn(&str) -> Option<Sign>,
-    ) -> io::Result<Vec<Sign>> {
+        recognise: impl Fn(&str) -> Option<LogEvent>,
+    ) -> io::Result<Vec<LogEvent>> {
         let during_run = std::mem::replace(&mut self.read_before, true);
-        let mut found: Vec<(Sign, f64)> = Vec::new();
+        let mut found: Vec<(LogEvent, f64)> = Vec::new();
         let mut newest_s = 0.0;
         while let Some(line) = self.next_line()? {
             let Some((logged_s, text)) = parse_record(&line) else { continue };
             newest_s = logged_s.max(newest_s);
-            let Some(sign) = recognise(&text) else { continue };
-            match found.iter_mut().find(|(known, _)| same_event(known, &sign)) {
+            let Some(event) = recognise(&text) else { continue };
+            match found.iter_mut().find(|(known, _)| same_event(known, &event)) {
                 Some((known, latest_s)) => (known.count, *latest_s) = (known.count + 1, logged_s),
-                None => found.push((Sign { count: 1, during_run, ..sign }, logged_s)),
+                None => found.push((LogEvent { count: 1, during_run, ..event }, logged_s)),
             }
         }
         // A container may be shown its own uptime, which is shorter than the kernel's.
         let now_s = uptime_s.map(|uptime_s| uptime_s.max(newest_s)).filter(|_| !during_run);
-        Ok(found.into_iter().map(|(sign, at_s)| Sign { age_s: now_s.map(|now_s| now_s - at_s), ..sign }).collect())
+        Ok(found
+            .into_iter()
+            .map(|(event, at_s)| LogEvent { age_s: now_s.map(|now_s| now_s - at_s), ..event })
+            .collect())
     }
 
     fn next_line(&mut self) -> io::Result<Option<String>> {
@@ -61,7 +64,7 @@ impl KernelLog {
     }
 }
 
-fn same_event(a: &Sign, b: &Sign) -> bool {
+fn same_event(a: &LogEvent, b: &LogEvent) -> bool {
     (&a.rule, &a.subject, a.xid, a.severity, &a.meaning) == (&b.rule, &b.subject, b.xid, b.severity, &b.meaning)
 }
 
@@ -78,8 +81,12 @@ mod tests {
 
     use super::*;
 
-    fn recognise(text: &str) -> Option<Sign> {
-        text.starts_with("NVRM").then(|| Sign { meaning: text[..6].into(), text: text.into(), ..Sign::default() })
+    fn recognise(text: &str) -> Option<LogEvent> {
+        text.starts_with("NVRM").then(|| LogEvent {
+            meaning: text[..6].into(),
+            text: text.into(),
+            ..LogEvent::default()
+        })
     }
 
     #[test]
@@ -89,8 +96,8 @@ mod tests {
         file.write_all(b"4,3,70000000,-,caller=T1;NVRM a again\n").unwrap();
         let mut log = KernelLog::open(file.path()).unwrap();
         let mut read = || {
-            let signs = log.new_signs(Some(100.0), recognise).unwrap();
-            signs.into_iter().map(|sign| (sign.text, sign.count, sign.age_s, sign.during_run)).collect::<Vec<_>>()
+            let events = log.new_events(Some(100.0), recognise).unwrap();
+            events.into_iter().map(|event| (event.text, event.count, event.age_s, event.during_run)).collect::<Vec<_>>()
         };
         assert_eq!(read(), [("NVRM a first".into(), 2, Some(30.0), false)]);
         file.write_all(b"4,4,101000000,-;NVRM a later\n").unwrap();

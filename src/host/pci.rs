@@ -119,7 +119,7 @@ fn error_totals(folder: &Path) -> BTreeMap<String, u64> {
 fn acs_control(config: &Path) -> Option<u16> {
     const FIRST_CAPABILITY: u64 = 0x100;
     const ACS: u32 = 0x000d;
-    const MOST_CAPABILITIES: usize = 480;
+    const MAX_CAPABILITIES: usize = 480;
     let file = File::open(config).ok()?;
     let word = |offset| {
         let mut bytes = [0; 4];
@@ -130,7 +130,7 @@ fn acs_control(config: &Path) -> Option<u16> {
         return Some(0);
     }
     let mut offset = FIRST_CAPABILITY;
-    for _ in 0..MOST_CAPABILITIES {
+    for _ in 0..MAX_CAPABILITIES {
         let header = word(offset)?;
         if header & 0xffff == ACS {
             return Some((word(offset + 4)? >> 16) as u16);

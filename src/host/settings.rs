@@ -9,7 +9,7 @@ use nix::sys::statvfs::statvfs;
 use nix::unistd::{Uid, User};
 
 use super::{read_trimmed, system_path};
-use crate::model::{Fact, Setting, SlipKind, Surroundings};
+use crate::model::{Fact, ResourceLimits, Setting, SyntaxErrorKind};
 use crate::parse::input::{CONFIG_LIMIT, read_bytes};
 use crate::parse::settings::{Found, conf};
 
@@ -21,11 +21,11 @@ pub fn read() -> Vec<Setting> {
     gather().settings
 }
 
-/// The settings, the slips in the conf files, and the surroundings.
+/// The settings, the syntax errors in the conf files, and the resource limits.
 pub fn facts() -> Vec<Fact> {
-    let Found { settings, slips, .. } = gather();
+    let Found { settings, syntax_errors, .. } = gather();
     let settings = settings.into_iter().map(Fact::from);
-    settings.chain(slips.into_iter().map(Fact::from)).chain([surroundings().into()]).collect()
+    settings.chain(syntax_errors.into_iter().map(Fact::from)).chain([resource_limits().into()]).collect()
 }
 
 /// The values to scrub from logs, longest first. The supervisor calls this, and must not hang on a home folder's
@@ -66,7 +66,7 @@ fn gather() -> Found {
     match user_file.as_ref().and_then(|path| read_conf(&path.to_string_lossy(), path)) {
         Some(file) => found.add_weaker(file),
         None if named.is_some() => {
-            found.slip(SlipKind::UnreadableConf, "NCCL_CONF_FILE", Setting::ENVIRONMENT.into(), None);
+            found.error(SyntaxErrorKind::UnreadableConf, "NCCL_CONF_FILE", Setting::ENVIRONMENT.into(), None);
         }
         None => {}
     }
@@ -98,7 +98,7 @@ fn home_file() -> Option<PathBuf> {
     by_variable.filter(|path| path.is_absolute() && path.exists()).or_else(by_account)
 }
 
-fn surroundings() -> Surroundings {
+fn resource_limits() -> ResourceLimits {
     let shm = statvfs("/dev/shm").ok();
     let memlock = getrlimit(Resource::RLIMIT_MEMLOCK).ok().map(|(soft, _)| soft);
     let enabled = |service: &&&str| {
@@ -106,7 +106,7 @@ fn surroundings() -> Surroundings {
         let mut targets = system_path("/etc/systemd/system").read_dir().into_iter().flatten().flatten();
         targets.any(|target| target.path().join(format!("{service}.service")).symlink_metadata().is_ok())
     };
-    Surroundings {
+    ResourceLimits {
         shm_size_bytes: shm.map(|shm| shm.blocks().saturating_mul(shm.fragment_size())),
         shm_free_bytes: shm.map(|shm| shm.blocks_available().saturating_mul(shm.fragment_size())),
         memlock_bytes: memlock.filter(|&limit| limit != RLIM_INFINITY && !may_lock_any_amount()),

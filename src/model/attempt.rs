@@ -6,7 +6,7 @@ use itertools::Itertools;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Batch, Company, GpuIndex, Layout, Moment, Rank, Route, Sweep, VendorError};
+use super::{Batch, Concurrency, GpuIndex, Layout, Moment, Rank, Route, Sweep, VendorError};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "kind", rename_all = "kebab-case")]
@@ -48,7 +48,7 @@ pub struct CopyJob {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub batches: Vec<Batch>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub latencies: Vec<(Route, Company)>,
+    pub latencies: Vec<(Route, Concurrency)>,
     /// Repeat the batches for this long, and until the probe has sampled under their load.
     pub sustain_s: Option<f64>,
 }

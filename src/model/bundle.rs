@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Baseline, Check, Cluster, Finding, Fleet, Identity, Node, Part, Request, Verdict};
+use super::{Baseline, CheckResult, Cluster, Finding, Fleet, Identity, Node, Part, Request, Verdict};
 
 pub const SCHEMA: u32 = 1;
 
@@ -24,7 +24,7 @@ pub struct Bundle {
     pub findings: Vec<Finding>,
     #[schemars(with = "BTreeMap<String, Identity>")]
     pub parts: BTreeMap<Part, Identity>,
-    pub checks: Vec<Check>,
+    pub checks: Vec<CheckResult>,
     #[serde(default)]
     pub request: Request,
     #[serde(default)]

@@ -4,7 +4,7 @@ use itertools::Itertools;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Check, CollectiveResult, Finding, GpuIndex, NicKind, Outcome, Purpose, Sign, Transport};
+use super::{CheckResult, CollectiveResult, Finding, GpuIndex, LogEvent, NicKind, Outcome, Purpose, Transport};
 
 /// A task's rank in the job, which is its index in [`Cluster::members`].
 pub type TaskRank = usize;
@@ -132,12 +132,14 @@ pub struct Trial {
     /// In rank order.
     pub members: Vec<TaskRank>,
     /// One from each member that lived to send it.
-    pub shares: Vec<Share>,
+    #[serde(rename = "shares")]
+    pub by_member: Vec<MemberResult>,
 }
 
 /// One member's part in a trial.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Share {
+#[serde(rename = "Share")]
+pub struct MemberResult {
     pub member: TaskRank,
     /// An index into the attempts of that member's node, unless the node is summarised.
     pub attempt: usize,
@@ -146,8 +148,8 @@ pub struct Share {
     pub results: Vec<CollectiveResult>,
     #[serde(default)]
     pub transport: Transport,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub signs: Vec<Sign>,
+    #[serde(rename = "signs", default, skip_serializing_if = "Vec::is_empty")]
+    pub log_events: Vec<LogEvent>,
 }
 
 /// Stands for the evidence that a node of a large cluster did not send: how it judged itself.
@@ -156,5 +158,5 @@ pub struct Share {
 pub struct Summary {
     pub findings: Vec<Finding>,
     /// Those that did not pass, and one that counts the rest.
-    pub checks: Vec<Check>,
+    pub checks: Vec<CheckResult>,
 }

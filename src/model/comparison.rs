@@ -73,7 +73,8 @@ pub enum Test {
         engine: Engine,
     },
     /// All GPUs copy at once. The figure is their mean.
-    Crowd {
+    #[serde(rename = "crowd")]
+    AllGpus {
         path: TrafficPath,
         direction: Direction,
         engine: Engine,
@@ -98,7 +99,7 @@ pub enum Test {
 impl Test {
     pub fn path(self) -> TrafficPath {
         match self {
-            Self::Copy { path, .. } | Self::Crowd { path, .. } | Self::Latency { path } => path,
+            Self::Copy { path, .. } | Self::AllGpus { path, .. } | Self::Latency { path } => path,
             Self::Collective { nodes: 2.., .. } => TrafficPath::Net,
             Self::Collective { .. } => TrafficPath::Collective,
             Self::Unknown => TrafficPath::Unknown,
@@ -131,7 +132,7 @@ impl fmt::Display for Test {
                 };
                 write!(f, "{path} {what} ({})", if engine == Engine::Sm { "SM" } else { "copy engine" })
             }
-            Self::Crowd { path, direction, engine, sustained } => {
+            Self::AllGpus { path, direction, engine, sustained } => {
                 write!(
                     f,
                     "{}, {}",

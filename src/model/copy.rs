@@ -99,15 +99,17 @@ impl fmt::Display for Transfer {
 
 /// What else ran during a measurement.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "kebab-case")]
-pub enum Company {
+#[serde(rename = "Company", rename_all = "kebab-case")]
+pub enum Concurrency {
     /// Nothing, or only copies that share no link with it.
     #[default]
-    Apart,
+    #[serde(rename = "apart")]
+    Isolated,
     /// Nothing: a slow result, measured again.
     Retest,
     /// All GPUs at once.
-    Crowd,
+    #[serde(rename = "crowd")]
+    AllGpus,
     /// All GPUs at once, for a length of time.
     Sustained,
     #[serde(other)]
@@ -129,7 +131,8 @@ pub struct Corruption {
 #[serde(default)]
 pub struct CopyResult {
     pub transfer: Transfer,
-    pub company: Company,
+    #[serde(rename = "company")]
+    pub concurrency: Concurrency,
     /// Results of one attempt with the same number ran at the same time.
     pub batch: u32,
     /// Of one copy.
@@ -145,8 +148,8 @@ pub struct CopyResult {
 }
 
 impl CopyResult {
-    pub fn is_crowded(&self) -> bool {
-        matches!(self.company, Company::Crowd | Company::Sustained)
+    pub fn is_concurrent(&self) -> bool {
+        matches!(self.concurrency, Concurrency::AllGpus | Concurrency::Sustained)
     }
 
     pub fn gbps(&self) -> Option<f64> {
@@ -158,7 +161,8 @@ impl CopyResult {
 #[serde(default)]
 pub struct Latency {
     pub route: Route,
-    pub company: Company,
+    #[serde(rename = "company")]
+    pub concurrency: Concurrency,
     pub latency_ns: f64,
 }
 
@@ -167,5 +171,6 @@ pub struct Latency {
 #[serde(default)]
 pub struct Batch {
     pub transfers: Vec<Transfer>,
-    pub company: Company,
+    #[serde(rename = "company")]
+    pub concurrency: Concurrency,
 }

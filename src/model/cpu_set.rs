@@ -10,14 +10,14 @@ pub struct CpuSet(BTreeSet<u32>);
 
 impl CpuSet {
     /// The size of the C library's `cpu_set_t`, which NCCL uses.
-    const MOST: u32 = 1024;
+    const MAX: u32 = 1024;
 
     pub fn from_list(list: &str) -> Option<Self> {
         let mut cpus = BTreeSet::new();
         for (count, range) in (0..).zip(list.split(',')) {
             let (first, last) = range.split_once('-').unwrap_or((range, range));
             let (first, last): (u32, u32) = (first.trim().parse().ok()?, last.trim().parse().ok()?);
-            if first > last || last >= Self::MOST || count >= Self::MOST {
+            if first > last || last >= Self::MAX || count >= Self::MAX {
                 return None;
             }
             cpus.extend(first..=last);
@@ -30,7 +30,7 @@ impl CpuSet {
         let mut cpus = BTreeSet::new();
         for (index, word) in (0..).zip(mask.rsplit(',')) {
             let word = u32::from_str_radix(word.trim().trim_start_matches("0x"), 16).ok()?;
-            if index >= Self::MOST / 32 {
+            if index >= Self::MAX / 32 {
                 return None;
             }
             cpus.extend((0..32).filter(|bit| word >> bit & 1 == 1).map(|bit| index * 32 + bit));

@@ -55,10 +55,10 @@ impl<T> DerefMut for Sourced<T> {
 
 /// Declares each kind of fact once: as a list in `Facts`, and as a variant of `Fact`, in which it travels.
 macro_rules! facts {
-    ($($(#[$doc:meta])* $list:ident: $kind:ident,)*) => {
+    ($($(#[$attribute:meta])* $list:ident: $kind:ident,)*) => {
         #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
         pub struct Facts {
-            $($(#[$doc])* #[serde(default, skip_serializing_if = "Vec::is_empty")] pub $list: Vec<Sourced<$kind>>,)*
+            $($(#[$attribute])* #[serde(default, skip_serializing_if = "Vec::is_empty")] pub $list: Vec<Sourced<$kind>>,)*
         }
 
         #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -92,7 +92,8 @@ facts! {
     libraries: Library,
     gpus: Gpu,
     cuda_devices: CudaDevice,
-    rival_runs: RivalRun,
+    #[serde(rename = "rival_runs")]
+    concurrent_runs: ConcurrentRun,
     /// Samples from before, under and after load.
     gpu_states: GpuState,
     pair_links: PairLink,
@@ -102,10 +103,13 @@ facts! {
     nics: Nic,
     interfaces: Interface,
     settings: Setting,
-    slips: Slip,
-    surroundings: Surroundings,
+    #[serde(rename = "slips")]
+    syntax_errors: SyntaxError,
+    #[serde(rename = "surroundings")]
+    resource_limits: ResourceLimits,
     topology_files: TopologyFile,
-    signs: Sign,
+    #[serde(rename = "signs")]
+    log_events: LogEvent,
     copies: CopyResult,
     latencies: Latency,
     collectives: CollectiveResult,
@@ -113,18 +117,19 @@ facts! {
     /// The tools whose output pasted text holds.
     recognised: Recognised,
     /// Sources that could not be read.
-    gaps: Gap,
+    #[serde(rename = "gaps")]
+    unavailable: Unavailable,
 }
 
 /// A source that could not be read, so that its check is skipped with a reason.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
-pub struct Gap {
+#[serde(rename = "Gap", default)]
+pub struct Unavailable {
     pub source: String,
     pub reason: String,
 }
 
-impl Gap {
+impl Unavailable {
     pub const KERNEL_LOG: &str = "kernel-log";
     pub const INTERFACES: &str = "interfaces";
 }
@@ -152,8 +157,10 @@ impl Facts {
     /// The device, then each bridge above it up to the root port.
     pub fn pci_path(&self, bus_id: BusId) -> Vec<&Sourced<PciDevice>> {
         // A stored bundle may hold a loop of parents.
-        const DEEPEST: usize = 32;
-        std::iter::successors(self.pci_device(bus_id), |device| self.pci_device(device.parent?)).take(DEEPEST).collect()
+        const MAX_DEPTH: usize = 32;
+        std::iter::successors(self.pci_device(bus_id), |device| self.pci_device(device.parent?))
+            .take(MAX_DEPTH)
+            .collect()
     }
 
     pub fn library(&self, name: &str) -> Option<&Sourced<Library>> {
@@ -165,8 +172,8 @@ impl Facts {
         self.settings.iter().find(|setting| setting.name == name && !setting.shadowed)
     }
 
-    pub fn gap(&self, source: &str) -> Option<&str> {
-        self.gaps.iter().find(|gap| gap.source == source).map(|gap| gap.reason.as_str())
+    pub fn why_unavailable(&self, source: &str) -> Option<&str> {
+        self.unavailable.iter().find(|missing| missing.source == source).map(|missing| missing.reason.as_str())
     }
 
     /// MIG, confidential computing and a reduced NVLink mode turn links off or slow them on purpose.

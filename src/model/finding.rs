@@ -195,7 +195,8 @@ impl From<Severity> for CheckStatus {
 
 /// One thing that was, or was not, looked at.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Check {
+#[serde(rename = "Check")]
+pub struct CheckResult {
     pub name: String,
     pub status: CheckStatus,
     /// What was seen, or why the check was skipped.

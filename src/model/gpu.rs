@@ -53,8 +53,8 @@ pub struct CudaDevice {
 
 /// Another fabcheck run holds this GPU.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
-pub struct RivalRun {
+#[serde(rename = "RivalRun", default)]
+pub struct ConcurrentRun {
     pub gpu: GpuId,
 }
 

@@ -7,8 +7,8 @@ use super::{BusId, Part, Severity};
 
 /// A recognised line of a kernel, NCCL or tool log. Repeats are counted, not stored.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
-pub struct Sign {
+#[serde(rename = "Sign", default)]
+pub struct LogEvent {
     /// The rule that it points to. `None` for a line that looks alarming and is harmless.
     pub rule: Option<String>,
     pub severity: Option<Severity>,
@@ -35,8 +35,8 @@ pub struct Sign {
     pub first_writer: Option<String>,
 }
 
-impl Sign {
-    /// Equal for signs that say the same of the same part. An unknown warning's numbers differ from rank to rank.
+impl LogEvent {
+    /// Equal for events that say the same of the same part. An unknown warning's numbers differ from rank to rank.
     pub fn key(&self) -> String {
         let mut key = self.meaning.clone();
         if self.rule.as_deref() == Some("nccl-error") {

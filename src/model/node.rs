@@ -35,7 +35,7 @@ pub enum Ending {
 impl Node {
     /// The name for pasted evidence that names no host.
     pub const UNNAMED: &str = "unnamed";
-    /// The name for the pasted logs of several hosts, whose signs list the hosts that wrote them.
+    /// The name for the pasted logs of several hosts, whose events list the hosts that wrote them.
     pub const ALL_HOSTS: &str = "all hosts";
 
     pub fn is_live(&self) -> bool {
@@ -69,7 +69,7 @@ impl Node {
         before.is_some_and(|state| {
             state.compute_processes > Some(0)
                 || memory_tells && state.used_memory_bytes > Some(MORE_THAN_A_DESKTOP_USES)
-        }) || self.facts.rival_runs.iter().any(|rival| rival.gpu == gpu.into())
+        }) || self.facts.concurrent_runs.iter().any(|other| other.gpu == gpu.into())
     }
 
     pub fn collectives_of(&self, attempt: usize) -> impl Iterator<Item = &Sourced<CollectiveResult>> + Clone {

@@ -33,9 +33,9 @@ impl Setting {
 
 /// A line that was meant to set a variable, and does something else.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
-pub struct Slip {
-    pub kind: SlipKind,
+#[serde(rename = "Slip", default)]
+pub struct SyntaxError {
+    pub kind: SyntaxErrorKind,
     pub name: String,
     /// As for a setting.
     pub source: String,
@@ -43,8 +43,8 @@ pub struct Slip {
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "kebab-case")]
-pub enum SlipKind {
+#[serde(rename = "SlipKind", rename_all = "kebab-case")]
+pub enum SyntaxErrorKind {
     /// In a conf file, `export` becomes part of the name.
     ExportInConf,
     /// In a conf file, so does a blank.
@@ -85,8 +85,8 @@ pub enum SlipKind {
 
 /// What the machine gives a job besides its settings.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
-pub struct Surroundings {
+#[serde(rename = "Surroundings", default)]
+pub struct ResourceLimits {
     pub shm_size_bytes: Option<u64>,
     pub shm_free_bytes: Option<u64>,
     /// The soft limit on locked memory. `None` if there is none, or if this process may exceed it.

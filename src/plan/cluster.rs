@@ -8,16 +8,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use crate::analysis::cluster::blame::{Blame, Lane};
-use crate::analysis::cluster::expect::{MOST_NODES_JUDGED, MOST_RANKS_JUDGED};
-use crate::analysis::cluster::status::Standing;
+use crate::analysis::cluster::blame::{Blame, PairResults};
+use crate::analysis::cluster::expect::{MAX_NODES_JUDGED, MAX_RANKS_JUDGED};
+use crate::analysis::cluster::status::TrialStatus;
 use crate::analysis::compare::{baseline, shortfall};
 use crate::model::{Bundle, Cluster, Member, Purpose, Rank, Request, Span, TaskRank, Trial, TrialKind};
 
 /// A trial is void if a member drops out of it, and is then run again without that member.
-const MOST_WHOLE_TRIALS: usize = 4;
+const MAX_WHOLE_TRIALS: usize = 4;
 /// Without a good member to test against, a suspect meets this many others, and is then left undecided.
-const MOST_BLIND_PARTNERS: usize = 3;
+const MAX_BLIND_PARTNERS: usize = 3;
 
 pub fn next(request: &Request, cluster: &Cluster) -> Option<Vec<Trial>> {
     let planner = Planner { cluster, blame: Blame::new(request, cluster), fit: cluster.fit().collect() };
@@ -51,7 +51,7 @@ struct Planner<'a> {
 }
 
 impl Planner<'_> {
-    fn wholes(&self) -> Vec<(&Trial, &Standing)> {
+    fn wholes(&self) -> Vec<(&Trial, &TrialStatus)> {
         self.blame.trials().filter(|(trial, _)| trial.kind == TrialKind::Whole).collect()
     }
 
@@ -59,7 +59,7 @@ impl Planner<'_> {
         self.cluster.trials.iter().filter(|trial| test(trial)).map(|trial| trial.round).dedup().count() as u32
     }
 
-    fn most_rounds_in_a_stage(&self) -> u32 {
+    fn max_rounds_in_a_stage(&self) -> u32 {
         5 + self.cluster.members.len().ilog2()
     }
 }
@@ -70,10 +70,10 @@ fn trial(kind: TrialKind, purpose: Purpose, rail: Option<usize>, members: &[Task
 
 /// The user's own sweep over all members, and again if it is slow.
 fn sweep(planner: &Planner) -> Vec<Trial> {
-    let purpose = match planner.blame.standings[..] {
+    let purpose = match planner.blame.statuses[..] {
         _ if planner.fit.len() < planner.cluster.members.len() => return Vec::new(),
         [] => Purpose::Measure,
-        [Standing::Slow(_)] => Purpose::Retest,
+        [TrialStatus::Slow(_)] => Purpose::Retest,
         _ => return Vec::new(),
     };
     vec![trial(TrialKind::Whole, purpose, None, &planner.fit)]
@@ -81,7 +81,7 @@ fn sweep(planner: &Planner) -> Vec<Trial> {
 
 fn whole(planner: &Planner) -> Vec<Trial> {
     let wholes = planner.wholes();
-    let wanted = wholes.len() < MOST_WHOLE_TRIALS && wholes.iter().all(|(_, standing)| **standing == Standing::Void);
+    let wanted = wholes.len() < MAX_WHOLE_TRIALS && wholes.iter().all(|(_, status)| **status == TrialStatus::Void);
     wanted.then(|| trial(TrialKind::Whole, Purpose::Measure, None, &planner.fit)).into_iter().collect()
 }
 
@@ -89,7 +89,7 @@ fn whole(planner: &Planner) -> Vec<Trial> {
 fn groups(planner: &Planner) -> Vec<Trial> {
     let fit = &planner.fit;
     let ranks = fit.iter().map(|&member| planner.cluster.members[member].profile.ranks).max().unwrap_or(1);
-    let size = MOST_NODES_JUDGED.min((MOST_RANKS_JUDGED / ranks.max(1)) as usize);
+    let size = MAX_NODES_JUDGED.min((MAX_RANKS_JUDGED / ranks.max(1)) as usize);
     if size < 3 || fit.len() <= size || planner.rounds_of(|trial| trial.kind == TrialKind::Group) > 0 {
         return Vec::new();
     }
@@ -99,7 +99,7 @@ fn groups(planner: &Planner) -> Vec<Trial> {
 }
 
 fn pairs(planner: &Planner) -> Vec<Trial> {
-    if planner.rounds_of(|trial| trial.kind == TrialKind::Pair) >= planner.most_rounds_in_a_stage() {
+    if planner.rounds_of(|trial| trial.kind == TrialKind::Pair) >= planner.max_rounds_in_a_stage() {
         return Vec::new();
     }
     pair_up(planner, TrialKind::Pair, None, &planner.fit)
@@ -108,11 +108,11 @@ fn pairs(planner: &Planner) -> Vec<Trial> {
 /// All rails run side by side, as they do in a job: each has a GPU and adapters of its own.
 fn rails(planner: &Planner) -> Vec<Trial> {
     let members = &planner.cluster.members;
-    let shares = planner.cluster.trials.iter().flat_map(|trial| &trial.shares);
-    let on_sockets: BTreeSet<_> = shares.filter(|it| it.transport.uses_sockets()).map(|it| it.member).collect();
+    let all_sent = planner.cluster.trials.iter().flat_map(|trial| &trial.by_member);
+    let on_sockets: BTreeSet<_> = all_sent.filter(|it| it.transport.uses_sockets()).map(|it| it.member).collect();
     let able = planner.fit.iter().copied().filter(|it| !on_sockets.contains(it) && !members[*it].shares_gpu);
     let by_rails = able.into_group_map_by(|&member| members[member].profile.rails.len());
-    if planner.rounds_of(|trial| trial.kind == TrialKind::Rail) >= planner.most_rounds_in_a_stage() {
+    if planner.rounds_of(|trial| trial.kind == TrialKind::Rail) >= planner.max_rounds_in_a_stage() {
         return Vec::new();
     }
     let mut trials = Vec::new();
@@ -124,15 +124,15 @@ fn rails(planner: &Planner) -> Vec<Trial> {
 
 /// Pairs the untested with each other and each suspect with a good member. No member is in two pairs.
 fn pair_up(planner: &Planner, kind: TrialKind, rail: Option<usize>, members: &[TaskRank]) -> Vec<Trial> {
-    let untried = Lane::default();
-    let lane = planner.blame.lanes.get(&rail).unwrap_or(&untried);
-    let (mut good, open): (Vec<TaskRank>, Vec<TaskRank>) = members.iter().partition(|it| lane.good.contains(it));
+    let untried = PairResults::default();
+    let pairs_of = planner.blame.by_rail.get(&rail).unwrap_or(&untried);
+    let (mut good, open): (Vec<TaskRank>, Vec<TaskRank>) = members.iter().partition(|it| pairs_of.good.contains(it));
     let (untested, mut suspects): (Vec<TaskRank>, Vec<TaskRank>) =
-        open.into_iter().filter(|&it| !lane.convicts(it)).partition(|&it| lane.bad_trials(it).is_empty());
+        open.into_iter().filter(|&it| !pairs_of.convicts(it)).partition(|&it| pairs_of.bad_trials(it).is_empty());
     let (fresh, odd) = untested.as_chunks::<2>();
     let mut pairs: Vec<[TaskRank; 2]> = fresh.into();
     suspects.splice(..0, odd.iter().copied());
-    let has_met = |a: TaskRank, b: TaskRank| lane.bad_trials(a).iter().any(|&(_, partner)| partner == b);
+    let has_met = |a: TaskRank, b: TaskRank| pairs_of.bad_trials(a).iter().any(|&(_, partner)| partner == b);
     let blind = good.is_empty();
     for &suspect in suspects.iter().take(good.len()) {
         let partner = good.iter().position(|&other| !has_met(suspect, other)).unwrap_or(0);
@@ -140,14 +140,14 @@ fn pair_up(planner: &Planner, kind: TrialKind, rail: Option<usize>, members: &[T
     }
     while blind && !suspects.is_empty() {
         let suspect = suspects.remove(0);
-        let tries = lane.bad_trials(suspect).len();
+        let tries = pairs_of.bad_trials(suspect).len();
         let stranger = suspects.iter().position(|&other| !has_met(suspect, other));
         let again = (members.len() == 2 && tries < 2 && !suspects.is_empty()).then_some(0);
-        if let Some(partner) = stranger.filter(|_| tries < MOST_BLIND_PARTNERS).or(again) {
+        if let Some(partner) = stranger.filter(|_| tries < MAX_BLIND_PARTNERS).or(again) {
             pairs.push([suspect, suspects.remove(partner)]);
         }
     }
-    let is_new = |member: &TaskRank| !lane.good.contains(member) && lane.bad_trials(*member).is_empty();
+    let is_new = |member: &TaskRank| !pairs_of.good.contains(member) && pairs_of.bad_trials(*member).is_empty();
     let purpose = |pair: &[TaskRank]| if pair.iter().any(is_new) { Purpose::Measure } else { Purpose::Retest };
     pairs.iter().map(|pair| trial(kind, purpose(pair), rail, pair)).collect()
 }
@@ -156,18 +156,18 @@ fn pair_up(planner: &Planner, kind: TrialKind, rail: Option<usize>, members: &[T
 fn whole_without_suspects(planner: &Planner) -> Vec<Trial> {
     let (wholes, suspects) = (planner.wholes(), planner.blame.suspects(None));
     let rest = planner.fit.iter().copied().filter(|member| !suspects.contains(member)).collect_vec();
-    let spoiled = |(trial, standing): &(&Trial, &Standing)| match standing {
-        Standing::Broken | Standing::Corrupt => trial.members.iter().any(|member| suspects.contains(member)),
-        other => **other == Standing::Void,
+    let spoiled = |(trial, status): &(&Trial, &TrialStatus)| match status {
+        TrialStatus::Broken | TrialStatus::Corrupt => trial.members.iter().any(|member| suspects.contains(member)),
+        other => **other == TrialStatus::Void,
     };
-    let wanted = rest.len() > 2 && wholes.len() < MOST_WHOLE_TRIALS && wholes.iter().all(spoiled);
+    let wanted = rest.len() > 2 && wholes.len() < MAX_WHOLE_TRIALS && wholes.iter().all(spoiled);
     wanted.then(|| trial(TrialKind::Whole, Purpose::Isolate, None, &rest)).into_iter().collect()
 }
 
 /// Halves a set that fails although its pairs do not, and runs the smallest bad set once more.
 fn narrow_down(planner: &Planner) -> Vec<Trial> {
     let narrowing = |trial: &Trial| trial.kind == TrialKind::Group && trial.purpose != Purpose::Measure;
-    if planner.rounds_of(narrowing) >= planner.most_rounds_in_a_stage() {
+    if planner.rounds_of(narrowing) >= planner.max_rounds_in_a_stage() {
         return Vec::new();
     }
     let tried: BTreeSet<_> = planner.cluster.trials.iter().map(|trial| (trial.rail, &trial.members[..])).collect();

@@ -10,11 +10,11 @@ use crate::analysis::speed::{SLOWEST_PEER_LATENCY_NS, Speed, standing_copies, st
 use crate::analysis::suspects::touches;
 use crate::analysis::{tournament, usable};
 use crate::model::{
-    Batch, Company, CopyJob, Direction, Engine, GpuIndex, Job, Node, Part, Purpose, Request, Route, Transfer,
+    Batch, Concurrency, CopyJob, Direction, Engine, GpuIndex, Job, Node, Part, Purpose, Request, Route, Transfer,
 };
 
 /// Each one costs a stall and a round of canaries.
-const MOST_BROKEN_ATTEMPTS: usize = 4;
+const MAX_BROKEN_ATTEMPTS: usize = 4;
 const ONE_WAY: [(Direction, Engine); 4] = [
     (Direction::Read, Engine::CopyEngine),
     (Direction::Write, Engine::CopyEngine),
@@ -27,7 +27,7 @@ pub fn next(request: &Request, node: &Node, usable: &[GpuIndex], regressed: &Reg
         node.attempts.iter().filter(|attempt| matches!(attempt.job, Job::Copy(_)) && attempt.purpose != Purpose::Canary)
     };
     let unfinished = attempts().filter(|attempt| !attempt.finished()).collect_vec();
-    if unfinished.len() >= MOST_BROKEN_ATTEMPTS || unfinished.iter().any(|attempt| !attempt.broke()) {
+    if unfinished.len() >= MAX_BROKEN_ATTEMPTS || unfinished.iter().any(|attempt| !attempt.broke()) {
         return None;
     }
     let broken = usable::broken_by_copies(node);
@@ -52,7 +52,7 @@ pub fn next(request: &Request, node: &Node, usable: &[GpuIndex], regressed: &Reg
 }
 
 pub fn canary(gpu: GpuIndex) -> Job {
-    let alone = |route, direction, engine| batch([route], (direction, engine), Company::Apart);
+    let alone = |route, direction, engine| batch([route], (direction, engine), Concurrency::Isolated);
     let batches = vec![
         alone(Route::host(gpu), Direction::Read, Engine::CopyEngine),
         alone(Route::between(gpu, gpu), Direction::Write, Engine::Sm),
@@ -60,8 +60,12 @@ pub fn canary(gpu: GpuIndex) -> Job {
     Job::Copy(CopyJob { gpus: vec![gpu], batches, ..CopyJob::default() })
 }
 
-fn batch(routes: impl IntoIterator<Item = Route>, (direction, engine): (Direction, Engine), company: Company) -> Batch {
-    Batch { transfers: routes.into_iter().map(|route| Transfer { route, direction, engine }).collect(), company }
+fn batch(
+    routes: impl IntoIterator<Item = Route>,
+    (direction, engine): (Direction, Engine),
+    concurrency: Concurrency,
+) -> Batch {
+    Batch { transfers: routes.into_iter().map(|route| Transfer { route, direction, engine }).collect(), concurrency }
 }
 
 struct Stage<'a> {
@@ -77,7 +81,7 @@ impl Stage<'_> {
         route.gpus().all(|gpu| self.gpus.contains(&gpu)) && !self.broken.iter().any(|part| touches(part, route))
     }
 
-    fn job(&self, mut batches: Vec<Batch>, mut latencies: Vec<(Route, Company)>) -> CopyJob {
+    fn job(&self, mut batches: Vec<Batch>, mut latencies: Vec<(Route, Concurrency)>) -> CopyJob {
         batches.iter_mut().for_each(|batch| batch.transfers.retain(|transfer| self.allows(transfer.route)));
         batches.retain(|batch| !batch.transfers.is_empty());
         latencies.retain(|&(route, _)| self.allows(route));
@@ -94,60 +98,67 @@ impl Stage<'_> {
         let mut batches = vec![batch(
             self.gpus.iter().map(|&gpu| Route::between(gpu, gpu)),
             (Direction::Write, Engine::CopyEngine),
-            Company::Apart,
+            Concurrency::Isolated,
         )];
         for round in apart(&self.speed.links, hosts.clone()) {
-            batches
-                .extend(ONE_WAY.into_iter().chain([both_ways]).map(|kind| batch(round.clone(), kind, Company::Apart)));
+            batches.extend(
+                ONE_WAY.into_iter().chain([both_ways]).map(|kind| batch(round.clone(), kind, Concurrency::Isolated)),
+            );
         }
         for round in apart(&self.speed.links, pairs.iter().copied()) {
-            batches
-                .extend(ONE_WAY.into_iter().chain([both_ways]).map(|kind| batch(round.clone(), kind, Company::Apart)));
-            batches.extend(ONE_WAY.map(|kind| batch(round.iter().map(reversed), kind, Company::Apart)));
+            batches.extend(
+                ONE_WAY.into_iter().chain([both_ways]).map(|kind| batch(round.clone(), kind, Concurrency::Isolated)),
+            );
+            batches.extend(ONE_WAY.map(|kind| batch(round.iter().map(reversed), kind, Concurrency::Isolated)));
         }
         let done: BTreeSet<Transfer> = standing_copies(self.node).iter().map(|result| result.transfer).collect();
         batches.iter_mut().for_each(|batch| batch.transfers.retain(|transfer| !done.contains(transfer)));
         if usable::first_crash_in_matrices(self.node).is_some() {
             let transfers = batches.into_iter().flat_map(|batch| batch.transfers);
-            batches = transfers.map(|transfer| Batch { transfers: vec![transfer], company: Company::Apart }).collect();
+            batches = transfers
+                .map(|transfer| Batch { transfers: vec![transfer], concurrency: Concurrency::Isolated })
+                .collect();
         }
         let routes = hosts.chain(pairs.iter().flat_map(|route| [*route, reversed(route)]));
         let unmeasured = routes.filter(|&route| self.node.facts.latencies.iter().all(|latency| latency.route != route));
-        self.job(batches, unmeasured.map(|route| (route, Company::Apart)).collect())
+        self.job(batches, unmeasured.map(|route| (route, Concurrency::Isolated)).collect())
     }
 
     fn retests(&self) -> Option<CopyJob> {
         let slow = self.speed.copies().into_iter().filter(|copy| {
             copy.awaits_retest()
-                || copy.result.company == Company::Apart && self.regressed.has_copy(copy.result.transfer)
+                || copy.result.concurrency == Concurrency::Isolated && self.regressed.has_copy(copy.result.transfer)
         });
-        let batches = slow.map(|copy| Batch { transfers: vec![copy.result.transfer], company: Company::Retest });
-        let late =
-            standing_latencies(self.node).into_iter().filter(|latency| latency.company == Company::Apart).filter(
-                |latency| latency.latency_ns > SLOWEST_PEER_LATENCY_NS || self.regressed.has_latency(latency.route),
-            );
-        Some(self.job(batches.collect(), late.map(|latency| (latency.route, Company::Retest)).collect()))
+        let batches =
+            slow.map(|copy| Batch { transfers: vec![copy.result.transfer], concurrency: Concurrency::Retest });
+        let late = standing_latencies(self.node)
+            .into_iter()
+            .filter(|latency| latency.concurrency == Concurrency::Isolated)
+            .filter(|latency| {
+                latency.latency_ns > SLOWEST_PEER_LATENCY_NS || self.regressed.has_latency(latency.route)
+            });
+        Some(self.job(batches.collect(), late.map(|latency| (latency.route, Concurrency::Retest)).collect()))
             .filter(|job| job.batches.len() + job.latencies.len() > 0)
     }
 
     /// Unless a copy is slow on its own too, which has been measured twice already.
     fn crowd_is_slow(&self) -> bool {
         let slow = self.speed.copies().into_iter().filter(|copy| copy.slow.is_some());
-        self.regressed.has_crowd() || slow.map(|copy| copy.result.is_crowded()).all_equal_value() == Ok(true)
+        self.regressed.has_crowd() || slow.map(|copy| copy.result.is_concurrent()).all_equal_value() == Ok(true)
     }
 
     /// Some faults need several flows. This is also the load under which the probe looks at link speeds and clocks.
     fn all_at_once(&self, soak_s: Option<f64>) -> CopyJob {
-        let company = if soak_s.is_some() { Company::Sustained } else { Company::Crowd };
+        let concurrency = if soak_s.is_some() { Concurrency::Sustained } else { Concurrency::AllGpus };
         let to_host =
-            |direction| batch(self.gpus.iter().copied().map(Route::host), (direction, Engine::CopyEngine), company);
-        let to_peers = |shift| batch(self.peer_routes(shift), (Direction::Write, Engine::CopyEngine), company);
+            |direction| batch(self.gpus.iter().copied().map(Route::host), (direction, Engine::CopyEngine), concurrency);
+        let to_peers = |shift| batch(self.peer_routes(shift), (Direction::Write, Engine::CopyEngine), concurrency);
         let batches = match soak_s {
             None => vec![to_host(Direction::Read), to_host(Direction::Write), to_peers(1)],
             Some(_) => {
                 let with_host = |(shift, direction)| Batch {
                     transfers: [to_peers(shift).transfers, to_host(direction).transfers].concat(),
-                    company,
+                    concurrency,
                 };
                 (1..self.gpus.len().max(3))
                     .zip([Direction::Read, Direction::Write].into_iter().cycle())

@@ -50,20 +50,20 @@ impl Offer {
         Ok(Self { profile: profile(node, &gpus, &all), gpus })
     }
 
-    pub fn task(&self, seat: RankAssignment, request: &Request, node: &Node) -> Task {
-        let rail = seat.rail.and_then(|rail| self.profile.rails.get(rail));
+    pub fn task(&self, place: RankAssignment, request: &Request, node: &Node) -> Task {
+        let rail = place.rail.and_then(|rail| self.profile.rails.get(rail));
         let mut settings = rail.map(|rail| confine_to(rail, node)).unwrap_or_default();
         if request.ranks_per_gpu > Some(1) && self.gpus.len() == 1 {
             // NCCL refuses two ranks on one GPU unless it takes them for two hosts.
-            settings.insert("NCCL_HOSTID".into(), format!("fabcheck-rank-{}", seat.span.first_rank));
+            settings.insert("NCCL_HOSTID".into(), format!("fabcheck-rank-{}", place.span.first_rank));
         }
-        let mut sweeps = request.sweep.as_ref().map_or_else(|| sweeps(seat.shared_gpus), |asked| asked.sweeps.clone());
-        sweeps.iter_mut().for_each(|sweep| sweep.sizes_bytes.retain(|&bytes| bytes <= seat.largest_bytes));
-        sweeps.retain(|it| !it.sizes_bytes.is_empty() && it.operation.root.is_none_or(|root| root < seat.span.ranks));
+        let mut sweeps = request.sweep.as_ref().map_or_else(|| sweeps(place.shared_gpus), |asked| asked.sweeps.clone());
+        sweeps.iter_mut().for_each(|sweep| sweep.sizes_bytes.retain(|&bytes| bytes <= place.largest_bytes));
+        sweeps.retain(|it| !it.sizes_bytes.is_empty() && it.operation.root.is_none_or(|root| root < place.span.ranks));
         let gpus = rail.map_or_else(|| self.gpus.clone(), |rail| vec![rail.gpu]);
-        let startup_s = pair_startup_s(request, node).filter(|_| seat.span.nodes.len() == 2);
-        let job = CollectiveJob { gpus, layout: Layout::ProcessPerGpu, sweeps, settings, span: Some(seat.span) };
-        Task { startup_s, ..Task::new(seat.purpose, Job::Collective(job)) }
+        let startup_s = pair_startup_s(request, node).filter(|_| place.span.nodes.len() == 2);
+        let job = CollectiveJob { gpus, layout: Layout::ProcessPerGpu, sweeps, settings, span: Some(place.span) };
+        Task { startup_s, ..Task::new(place.purpose, Job::Collective(job)) }
     }
 }
 

@@ -27,7 +27,7 @@ impl Regressed {
     }
 
     pub fn has_crowd(&self) -> bool {
-        self.0.iter().any(|shift| matches!(shift.test, Test::Crowd { .. }))
+        self.0.iter().any(|shift| matches!(shift.test, Test::AllGpus { .. }))
     }
 
     pub fn has_collective(&self, result: &CollectiveResult, wanted: Layout) -> bool {

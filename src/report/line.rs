@@ -3,7 +3,7 @@
 use crate::model::{Bundle, Part, Severity};
 use crate::text::printable;
 
-const MOST_BYTES: usize = 80;
+const MAX_BYTES: usize = 80;
 
 pub fn render(bundle: &Bundle) -> String {
     let mut line = bundle.verdict.status.to_string().to_uppercase();
@@ -33,8 +33,8 @@ pub fn render(bundle: &Bundle) -> String {
     }
     let mut line = printable(&line);
     // The newline counts too.
-    if line.len() >= MOST_BYTES {
-        line.truncate(line.floor_char_boundary(MOST_BYTES - 4));
+    if line.len() >= MAX_BYTES {
+        line.truncate(line.floor_char_boundary(MAX_BYTES - 4));
         line += "...";
     }
     line + "\n"

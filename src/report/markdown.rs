@@ -9,7 +9,7 @@ use crate::model::{Bundle, Finding, Severity, Status};
 use crate::text::{name_parts, printable, prose};
 
 /// Trackers refuse long comments.
-const MOST_ROWS: usize = 50;
+const MAX_ROWS: usize = 50;
 
 pub fn render(bundle: &Bundle, saved_as: Option<&str>) -> String {
     let verdict = &bundle.verdict;
@@ -26,9 +26,9 @@ pub fn render(bundle: &Bundle, saved_as: Option<&str>) -> String {
     let facts = facts.iter().filter(|(_, value)| !value.is_empty());
     blocks.push(facts.map(|(name, value)| format!("- **{name}:** {}", escape(value))).join("\n"));
     blocks.extend(tables::suspects(bundle).map(table));
-    blocks.extend(bundle.findings.iter().take(MOST_ROWS).flat_map(|finding| explain(bundle, finding)));
-    if bundle.findings.len() > MOST_ROWS {
-        blocks.push(format!("The bundle holds {} more findings.", bundle.findings.len() - MOST_ROWS));
+    blocks.extend(bundle.findings.iter().take(MAX_ROWS).flat_map(|finding| explain(bundle, finding)));
+    if bundle.findings.len() > MAX_ROWS {
+        blocks.push(format!("The bundle holds {} more findings.", bundle.findings.len() - MAX_ROWS));
     }
     blocks.extend(tables::checks(bundle).into_iter().chain(tables::comparison::all(bundle)).map(table));
     if let [node] = &bundle.nodes[..] {
@@ -54,7 +54,7 @@ fn explain(bundle: &Bundle, finding: &Finding) -> [String; 4] {
 }
 
 fn table(table: Table) -> String {
-    let table = table.first(MOST_ROWS);
+    let table = table.first(MAX_ROWS);
     let line = |cells: Vec<String>| format!("| {} |", cells.join(" | "));
     let rows = table.rows.iter().map(|row| {
         let mut cells = row.cells.iter().map(|cell| escape(cell)).collect_vec();

@@ -6,7 +6,7 @@ use itertools::Itertools;
 
 use crate::analysis::compare::figures;
 use crate::analysis::speed::{standing_copies, standing_latencies};
-use crate::model::{Action, Bundle, Company, Direction, Engine, Figure, Node, Operation, Route, Status, Test};
+use crate::model::{Action, Bundle, Concurrency, Direction, Engine, Figure, Node, Operation, Route, Status, Test};
 use crate::text::printable;
 
 type Metric = (&'static str, &'static str);
@@ -90,7 +90,10 @@ fn speeds(gauges: &mut Gauges, node: &Node) {
         let peer = route.remote().map(|peer| peer.to_string()).unwrap_or_default();
         vec![("path", route.path().to_string()), ("gpu", route.gpu.to_string()), ("peer", peer)]
     };
-    for copy in standing_copies(node).iter().filter(|copy| matches!(copy.company, Company::Apart | Company::Retest)) {
+    for copy in standing_copies(node)
+        .iter()
+        .filter(|copy| matches!(copy.concurrency, Concurrency::Isolated | Concurrency::Retest))
+    {
         let direction = match copy.transfer.direction {
             Direction::Read => "read",
             Direction::Write => "write",

@@ -47,10 +47,10 @@ fn conclusion(incident: &Incident, culprits: &[Part]) -> String {
         String::new()
     };
     match culprits {
-        _ if incident.trials.is_empty() && incident.job.gpus.len() == 2 && !incident.job.shares_gpus() => {
+        _ if incident.subsets.is_empty() && incident.job.gpus.len() == 2 && !incident.job.shares_gpus() => {
             "; two GPUs cannot be told apart from each other or from their link".into()
         }
-        _ if incident.trials.is_empty() => String::new(),
+        _ if incident.subsets.is_empty() => String::new(),
         _ if !search.next().is_empty() => {
             format!("; the search for the cause stopped early, with {smallest} GPUs as the smallest failing set")
         }
@@ -102,7 +102,7 @@ fn attempt_lines(incident: &Incident) -> Vec<String> {
 }
 
 fn command(incident: &Incident) -> String {
-    let shrunk = incident.dead.is_empty() && incident.trials.iter().any(|trial| !trial.passed);
+    let shrunk = incident.dead.is_empty() && incident.subsets.iter().any(|subset| !subset.passed);
     let job =
         incident.job_on(if shrunk { incident.search().smallest_failing().into() } else { incident.job.gpus.clone() });
     let mut words = vec!["fabcheck nccl".to_owned()];

@@ -5,37 +5,37 @@ use std::time::Duration;
 
 use itertools::Itertools;
 
-use super::{Inspection, Looked, Rule, Scope, by_id};
+use super::{Check, CheckOutcome, Rule, Scope, by_id};
 use crate::analysis::gpu_model::GpuModel;
 use crate::model::{
-    BusId, Finding, GpuId, Job, Moment, Node, Outcome, Part, Purpose, Request, Severity, Sign, Sourced,
+    BusId, Finding, GpuId, Job, LogEvent, Moment, Node, Outcome, Part, Purpose, Request, Severity, Sourced,
 };
 use crate::parse::signature::UNKNOWN_WARNING;
 
-pub static INSPECTION: Inspection = Inspection { name: "logs", run };
+pub static CHECK: Check = Check { name: "logs", run };
 
 /// Faults in a program's own kernels. Xid 45 is not among them: killing a worker causes it.
 const APPLICATION_XIDS: [u32; 3] = [13, 31, 43];
 /// Healthy PCIe links correct an error now and then.
 const REPEATED: u64 = 3;
-const QUOTED_SIGNS: usize = 4;
+const QUOTED_EVENTS: usize = 4;
 
-/// A sign that counts, and how much.
+/// An event that counts, and how much.
 struct Raised<'a> {
-    sign: &'a Sourced<Sign>,
+    event: &'a Sourced<LogEvent>,
     rule: &'static Rule,
     severity: Severity,
     subjects: Vec<Part>,
 }
 
-fn run(scope: &Scope, findings: &mut Vec<Finding>) -> Looked {
-    let mut raised: Vec<_> = scope.facts.signs.iter().filter_map(|sign| raise(scope, sign)).collect();
+fn run(scope: &Scope, findings: &mut Vec<Finding>) -> CheckOutcome {
+    let mut raised: Vec<_> = scope.facts.log_events.iter().filter_map(|event| raise(scope, event)).collect();
     // A warning that is only quoted explains nothing.
-    let is_cause = |one: &Raised| !one.sign.consequence && !one.sign.meaning.starts_with(UNKNOWN_WARNING);
+    let is_cause = |one: &Raised| !one.event.consequence && !one.event.meaning.starts_with(UNKNOWN_WARNING);
     if raised.iter().any(|one| one.severity == Severity::Fail && is_cause(one)) {
-        raised.retain(|one| !one.sign.consequence);
+        raised.retain(|one| !one.event.consequence);
     }
-    raised.sort_by_key(|one| (one.sign.consequence, Reverse(one.severity)));
+    raised.sort_by_key(|one| (one.event.consequence, Reverse(one.severity)));
     let mut groups: Vec<Vec<Raised>> = Vec::new();
     for one in raised {
         match groups.iter_mut().find(|group| belongs(&one, group)) {
@@ -44,7 +44,7 @@ fn run(scope: &Scope, findings: &mut Vec<Finding>) -> Looked {
         }
     }
     findings.extend(groups.iter().filter_map(|group| finding(scope, group)));
-    Looked::Nothing
+    CheckOutcome::Unlisted
 }
 
 /// A milder line joins a group only if it adds no part, since the group's parts all become suspects.
@@ -55,40 +55,40 @@ fn belongs(one: &Raised, group: &[Raised]) -> bool {
     })
 }
 
-fn raise<'a>(scope: &Scope, sign: &'a Sourced<Sign>) -> Option<Raised<'a>> {
-    let (rule, severity) = match &sign.rule {
-        Some(id) => (by_id(id)?, sign.severity.unwrap_or(Severity::Warn)),
-        None => (by_id("gpu-xid")?, fault_in_our_own_test(scope, sign)?),
+fn raise<'a>(scope: &Scope, event: &'a Sourced<LogEvent>) -> Option<Raised<'a>> {
+    let (rule, severity) = match &event.rule {
+        Some(id) => (by_id(id)?, event.severity.unwrap_or(Severity::Warn)),
+        None => (by_id("gpu-xid")?, fault_in_our_own_test(scope, event)?),
     };
     let mut gpus = scope.facts.gpus.iter().map(|gpu| GpuModel::of(gpu).data_centre);
     if rule.id == "fabric-manager-down" && gpus.len() > 0 && gpus.all(|data_centre| data_centre == Some(false)) {
         // Desktop cards have no NVSwitches to manage.
         return None;
     }
-    let subjects = match (&sign.subject, sign.device) {
+    let subjects = match (&event.subject, event.device) {
         (Some(Part::Gpu(gpu)), _) => vec![judged(scope, *gpu)?],
         (Some(part), _) => vec![part.clone()],
-        (None, Some(_)) if severity == Severity::Warn && sign.count < REPEATED => return None,
-        (None, Some(device)) => parts_behind(scope, sign, device)?,
+        (None, Some(_)) if severity == Severity::Warn && event.count < REPEATED => return None,
+        (None, Some(device)) => parts_behind(scope, event, device)?,
         (None, None) => Vec::new(),
     };
     let subjects = match &rule.usual_subject {
-        Some(usual) if subjects.is_empty() || sign.device.is_some() => vec![usual.clone()],
-        _ if scope.node.name == Node::ALL_HOSTS && !sign.hosts.is_empty() => {
+        Some(usual) if subjects.is_empty() || event.device.is_some() => vec![usual.clone()],
+        _ if scope.node.name == Node::ALL_HOSTS && !event.hosts.is_empty() => {
             let within = |(host, part): (&String, &Part)| Part::Within(host.clone(), Box::new(part.clone()));
-            sign.hosts.iter().cartesian_product(&subjects).map(within).collect()
+            event.hosts.iter().cartesian_product(&subjects).map(within).collect()
         }
         _ => subjects,
     };
-    Some(Raised { sign, rule, severity: severity.min(ceiling(scope, sign, rule)?), subjects })
+    Some(Raised { event, rule, severity: severity.min(ceiling(scope, event, rule)?), subjects })
 }
 
 /// The most that a line can weigh, given when it was written. `None` if fabcheck itself changed the conditions.
-fn ceiling(scope: &Scope, sign: &Sourced<Sign>, rule: &Rule) -> Option<Severity> {
-    let attempt = scope.node.attempt(&sign.origin);
+fn ceiling(scope: &Scope, event: &Sourced<LogEvent>, rule: &Rule) -> Option<Severity> {
+    let attempt = scope.node.attempt(&event.origin);
     let since_s = scope.request.since_s.unwrap_or(Request::DEFAULT_SINCE_S);
-    Some(match (attempt, sign.age_s) {
-        _ if sign.during_run => Severity::Fail,
+    Some(match (attempt, event.age_s) {
+        _ if event.during_run => Severity::Fail,
         (_, Some(age_s)) if age_s > since_s => Severity::Info,
         (_, Some(_)) => Severity::Warn,
         (None, None) => Severity::Fail,
@@ -108,8 +108,8 @@ fn judged(scope: &Scope, gpu: GpuId) -> Option<Part> {
 }
 
 /// fabcheck's kernels are known to be good, so a fault in one is the GPU's, unless another program could have caused it.
-fn fault_in_our_own_test(scope: &Scope, sign: &Sign) -> Option<Severity> {
-    let gpu = scope.facts.gpu(*sign.subject.as_ref()?.gpus().first()?)?.id;
+fn fault_in_our_own_test(scope: &Scope, event: &LogEvent) -> Option<Severity> {
+    let gpu = scope.facts.gpu(*event.subject.as_ref()?.gpus().first()?)?.id;
     let attempts = &scope.node.attempts;
     let tested = attempts.iter().any(|attempt| gpu.index().is_some_and(|gpu| attempt.job.gpus().contains(&gpu)));
     let shared =
@@ -117,7 +117,7 @@ fn fault_in_our_own_test(scope: &Scope, sign: &Sign) -> Option<Severity> {
     // Killing one rank takes its memory from under the others' kernels.
     let killed =
         attempts.iter().any(|attempt| matches!(attempt.outcome, Outcome::Hung { .. } | Outcome::CutShort { .. }));
-    (APPLICATION_XIDS.contains(&sign.xid?) && sign.during_run && tested && !shared).then_some(if killed {
+    (APPLICATION_XIDS.contains(&event.xid?) && event.during_run && tested && !shared).then_some(if killed {
         Severity::Warn
     } else {
         Severity::Fail
@@ -125,7 +125,7 @@ fn fault_in_our_own_test(scope: &Scope, sign: &Sign) -> Option<Severity> {
 }
 
 /// The GPUs and adapters at or below a PCI address. `None` if the device has nothing to do with them.
-fn parts_behind(scope: &Scope, sign: &Sign, device: BusId) -> Option<Vec<Part>> {
+fn parts_behind(scope: &Scope, event: &LogEvent, device: BusId) -> Option<Vec<Part>> {
     let facts = scope.facts;
     let behind = |bus: BusId| bus == device || facts.pci_path(bus).iter().any(|hop| hop.bus_id == device);
     let gpus = facts.gpus.iter().filter(|gpu| gpu.bus_id.is_some_and(behind)).filter_map(|gpu| judged(scope, gpu.id));
@@ -135,7 +135,7 @@ fn parts_behind(scope: &Scope, sign: &Sign, device: BusId) -> Option<Vec<Part>> 
         return Some(known).filter(|known| !known.is_empty());
     }
     // In pasted text, the kernel's `DRIVER ADDRESS:` prefix may be all that tells what the device is.
-    let driver = sign.text.split_once(&format!(" {device}: ")).and_then(|(before, _)| before.rsplit(' ').next());
+    let driver = event.text.split_once(&format!(" {device}: ")).and_then(|(before, _)| before.rsplit(' ').next());
     match driver {
         Some("nvidia") => Some(vec![Part::Gpu(GpuId::Bus(device))]),
         Some("mlx5_core" | "pcieport" | "vfio-pci" | "nvidia-nvswitch") => Some(known),
@@ -147,10 +147,10 @@ fn parts_behind(scope: &Scope, sign: &Sign, device: BusId) -> Option<Vec<Part>> 
 
 fn finding(scope: &Scope, group: &[Raised]) -> Option<Finding> {
     let first = group.first()?;
-    let mut message = first.sign.meaning.clone();
-    if let Some(age_s) = first.sign.age_s.filter(|_| !first.sign.during_run) {
+    let mut message = first.event.meaning.clone();
+    if let Some(age_s) = first.event.age_s.filter(|_| !first.event.during_run) {
         message += &format!(" (logged {} before this run)", rough_duration(age_s));
-    } else if first.sign.rule.is_none() {
+    } else if first.event.rule.is_none() {
         message += ", and the program was fabcheck's own test";
     }
     let subjects = group.iter().flat_map(|one| &one.subjects).unique().sorted().cloned();
@@ -158,27 +158,27 @@ fn finding(scope: &Scope, group: &[Raised]) -> Option<Finding> {
     // Each attempt of a live run logs the same thing again.
     let distinct = group
         .iter()
-        .unique_by(|one| (if scope.node.is_live() { &one.sign.meaning } else { &one.sign.text }, &one.subjects));
-    for one in distinct.take(QUOTED_SIGNS) {
-        finding = finding.detail(&one.sign.text).citing([scope.cite(&one.sign.origin)]);
-        finding.details.extend(spread(one.sign));
+        .unique_by(|one| (if scope.node.is_live() { &one.event.meaning } else { &one.event.text }, &one.subjects));
+    for one in distinct.take(QUOTED_EVENTS) {
+        finding = finding.detail(&one.event.text).citing([scope.cite(&one.event.origin)]);
+        finding.details.extend(spread(one.event));
     }
     Some(finding)
 }
 
 /// How often and where a line was seen, if that says more than the line itself.
-fn spread(sign: &Sign) -> Option<String> {
-    let more = (sign.host_count as usize).saturating_sub(sign.hosts.len());
-    let hosts = match (&sign.hosts[..], more) {
+fn spread(event: &LogEvent) -> Option<String> {
+    let more = (event.host_count as usize).saturating_sub(event.hosts.len());
+    let hosts = match (&event.hosts[..], more) {
         ([], _) => String::new(),
         ([host], 0) => format!(" on {host}"),
         (hosts, 0) => format!(" on {} hosts: {}", hosts.len(), hosts.join(", ")),
-        (hosts, _) => format!(" on {} hosts: {} and {more} more", sign.host_count, hosts.join(", ")),
+        (hosts, _) => format!(" on {} hosts: {} and {more} more", event.host_count, hosts.join(", ")),
     };
-    let writer = sign.first_writer.as_ref().filter(|&writer| sign.hosts != [writer.as_str()]);
+    let writer = event.first_writer.as_ref().filter(|&writer| event.hosts != [writer.as_str()]);
     let first = writer.map_or(String::new(), |writer| format!("; first from {writer}"));
-    match sign.count {
-        0 | 1 => sign.first_writer.as_ref().map(|writer| format!("from {writer}")),
+    match event.count {
+        0 | 1 => event.first_writer.as_ref().map(|writer| format!("from {writer}")),
         count => Some(format!("seen {count} times{hosts}{first}")),
     }
 }
@@ -195,7 +195,7 @@ mod tests {
 
     use super::*;
     use crate::model::{Bundle, Ending, Gpu, GpuIndex, GpuState, Origin};
-    use crate::parse::signature::{kernel_sign, warning_sign};
+    use crate::parse::signature::{kernel_event, warning_event};
 
     const LOST: &str = "NVRM: Xid (PCI:0000:1a:00): 79, GPU has fallen off the bus.";
     const PAGE_FAULT: &str = "NVRM: Xid (PCI:0000:1a:00): 31, MMU Fault";
@@ -212,8 +212,8 @@ mod tests {
         node
     }
 
-    fn found(mut node: Node, sign: Sign) -> String {
-        node.facts.add(Origin::Attempt(0), sign);
+    fn found(mut node: Node, event: LogEvent) -> String {
+        node.facts.add(Origin::Attempt(0), event);
         let mut bundle = Bundle::new("run", "host".into(), Default::default(), Request::default());
         bundle.nodes.push(node);
         let mut findings = Vec::new();
@@ -224,8 +224,8 @@ mod tests {
     #[test]
     fn a_kernel_line_weighs_by_its_age_and_only_on_our_gpus() {
         let logged = |text: &str, age_s: Option<f64>| {
-            let sign = Sign { age_s, during_run: age_s.is_none(), ..kernel_sign(text).unwrap() };
-            found(node("measure", "finished"), sign)
+            let event = LogEvent { age_s, during_run: age_s.is_none(), ..kernel_event(text).unwrap() };
+            found(node("measure", "finished"), event)
         };
         assert_eq!(logged(LOST, None), "fail gpu-lost gpu:0");
         assert_eq!(logged(LOST, Some(600.0)), "warn gpu-lost gpu:0");
@@ -237,9 +237,9 @@ mod tests {
 
     #[test]
     fn an_application_xid_counts_only_if_the_program_was_ours() {
-        let during_run = Sign { during_run: true, ..kernel_sign(PAGE_FAULT).unwrap() };
+        let during_run = LogEvent { during_run: true, ..kernel_event(PAGE_FAULT).unwrap() };
         let mut node = node("measure", "finished");
-        assert_eq!(found(node.clone(), Sign { age_s: Some(5.0), during_run: false, ..during_run.clone() }), "");
+        assert_eq!(found(node.clone(), LogEvent { age_s: Some(5.0), during_run: false, ..during_run.clone() }), "");
         assert_eq!(found(node.clone(), during_run.clone()), "fail gpu-xid gpu:0");
         let shared = GpuState { gpu: GpuIndex(0).into(), compute_processes: Some(1), ..GpuState::default() };
         node.facts.add(Origin::Attempt(0), shared);
@@ -248,7 +248,7 @@ mod tests {
 
     #[test]
     fn a_warning_weighs_by_the_attempt_that_it_came_from() {
-        let odd = || warning_sign("NCCL WARN Odd", "Odd");
+        let odd = || warning_event("NCCL WARN Odd", "Odd");
         assert_eq!(found(node("measure", "finished"), odd()), "info nccl-error ");
         assert_eq!(found(node("measure", "unknown"), odd()), "warn nccl-error ");
         assert_eq!(found(node("isolate", "unknown"), odd()), "");

@@ -21,10 +21,10 @@ pub mod traffic;
 mod verdict;
 mod worker_failure;
 
-pub use rule::{Area, Inspection, Looked, Rule, Scope};
+pub use rule::{Area, Check, CheckOutcome, Rule, Scope};
 pub use verdict::conclude;
 
-use crate::model::{Bundle, Check, CheckStatus, Finding, Node, Part, Summary};
+use crate::model::{Bundle, CheckResult, CheckStatus, Finding, Node, Part, Summary};
 
 /// Roughly from causes to symptoms, which is the order of findings of equal severity.
 pub static AREAS: [&Area; 11] = [
@@ -57,7 +57,7 @@ pub fn judge(bundle: &mut Bundle) {
 }
 
 /// Every rule's findings and checks, on every node.
-pub fn inspect(bundle: &Bundle) -> (Vec<Finding>, Vec<Check>) {
+pub fn inspect(bundle: &Bundle) -> (Vec<Finding>, Vec<CheckResult>) {
     let (mut findings, mut checks) = (Vec::new(), Vec::new());
     for (index, node) in bundle.nodes.iter().enumerate() {
         let (mut found, mut checked) = match &node.summary {
@@ -88,31 +88,31 @@ pub fn inspect(bundle: &Bundle) -> (Vec<Finding>, Vec<Check>) {
     (findings, checks)
 }
 
-fn as_summarised(summary: &Summary, index: usize) -> (Vec<Finding>, Vec<Check>) {
+fn as_summarised(summary: &Summary, index: usize) -> (Vec<Finding>, Vec<CheckResult>) {
     let cite = |finding: &Finding| Finding { evidence: vec![format!("/nodes/{index}/summary")], ..finding.clone() };
     (summary.findings.iter().map(cite).collect(), summary.checks.clone())
 }
 
-pub fn inspect_node(scope: &Scope) -> (Vec<Finding>, Vec<Check>) {
+pub fn inspect_node(scope: &Scope) -> (Vec<Finding>, Vec<CheckResult>) {
     let (mut findings, mut checks) = (Vec::new(), Vec::new());
-    let applies = |inspection: &&Inspection| match scope.bundle.command.as_str() {
-        settings::COMMAND => settings::CHECKS.contains(&inspection.name),
-        files::COMMAND => files::CHECKS.contains(&inspection.name),
+    let applies = |check: &&Check| match scope.bundle.command.as_str() {
+        settings::COMMAND => settings::CHECKS.contains(&check.name),
+        files::COMMAND => files::CHECKS.contains(&check.name),
         _ => true,
     };
-    for inspection in all().flat_map(|rule| rule.inspections).chain([&log_events::INSPECTION]).filter(applies) {
+    for check in all().flat_map(|rule| rule.checks).chain([&log_events::CHECK]).filter(applies) {
         let mut found = Vec::new();
-        let looked = (inspection.run)(scope, &mut found);
+        let outcome = (check.run)(scope, &mut found);
         // Before folding, so that waiving a cause never hides a consequence.
         found.iter_mut().for_each(|finding| policy::apply(scope.bundle, Some(scope.node), finding));
         let worst = found.iter().map(|finding| CheckStatus::from(finding.severity)).max();
-        let seen = match looked {
-            Looked::At(what) => Some((worst.unwrap_or(CheckStatus::Pass), what)),
-            Looked::Skipped(why) => Some((worst.unwrap_or(CheckStatus::Skipped), why)),
-            Looked::Nothing => worst.map(|worst| (worst, found[0].message.clone())),
+        let seen = match outcome {
+            CheckOutcome::Seen(what) => Some((worst.unwrap_or(CheckStatus::Pass), what)),
+            CheckOutcome::Skipped(why) => Some((worst.unwrap_or(CheckStatus::Skipped), why)),
+            CheckOutcome::Unlisted => worst.map(|worst| (worst, found[0].message.clone())),
         };
-        checks.extend(seen.map(|(status, reason)| Check { name: inspection.name.into(), status, reason, node: None }));
-        if std::ptr::eq(inspection, &log_events::INSPECTION) {
+        checks.extend(seen.map(|(status, reason)| CheckResult { name: check.name.into(), status, reason, node: None }));
+        if std::ptr::eq(check, &log_events::CHECK) {
             fold::merge_logged(&mut findings, found);
         } else {
             findings.append(&mut found);
@@ -150,8 +150,7 @@ mod tests {
 
     #[test]
     fn check_names_are_unique() {
-        let repeated: Vec<_> =
-            all().flat_map(|rule| rule.inspections).map(|inspection| inspection.name).duplicates().collect();
+        let repeated: Vec<_> = all().flat_map(|rule| rule.checks).map(|check| check.name).duplicates().collect();
         assert_eq!(repeated, [""; 0]);
     }
 }

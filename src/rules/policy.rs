@@ -4,7 +4,7 @@ use itertools::Itertools;
 use jiff::tz::TimeZone;
 
 use super::run::run_incomplete;
-use crate::model::{Action, Bundle, Check, CheckStatus, Finding, Node, Part, Severity, Waiver};
+use crate::model::{Action, Bundle, CheckResult, CheckStatus, Finding, Node, Part, Severity, Waiver};
 
 /// `node` is the one whose parts the finding names, unless they name their node themselves. Applying it twice does no harm.
 pub fn apply(bundle: &Bundle, node: Option<&Node>, finding: &mut Finding) {
@@ -71,7 +71,7 @@ fn covers(bundle: &Bundle, node: Option<&Node>, subject: &Part, part: &Part) -> 
 }
 
 /// Only `run` and `cluster` set out to make every check, so only there is an absent one as bad as a skipped one.
-pub fn missed_checks(bundle: &Bundle, checks: &[Check]) -> Option<Finding> {
+pub fn missed_checks(bundle: &Bundle, checks: &[CheckResult]) -> Option<Finding> {
     let policy = bundle.request.policy.as_ref().filter(|_| bundle.nodes.iter().any(Node::is_live))?;
     let makes_all =
         matches!(bundle.command.as_str(), "run" | "cluster") && bundle.nodes.iter().any(|node| node.summary.is_none());
@@ -101,7 +101,7 @@ mod tests {
     use crate::model::{GpuIndex, Status, TrafficPath};
     use crate::rules::{by_id, conclude};
 
-    fn judged(policy: &str, severity: Severity, gpus: &[u32], checks: Vec<Check>) -> Bundle {
+    fn judged(policy: &str, severity: Severity, gpus: &[u32], checks: Vec<CheckResult>) -> Bundle {
         let mut bundle = bundle_of(vec![Node { name: "a".into(), ..machine(2, 1, 0) }]);
         bundle.request.policy = Some(crate::parse::policy::parse("p", policy).unwrap());
         let slow =
@@ -160,7 +160,7 @@ mod tests {
     #[test]
     fn skipping_a_required_check_is_inconclusive() {
         for (status, verdict) in [(CheckStatus::Skipped, Status::Inconclusive), (CheckStatus::Pass, Status::Pass)] {
-            let check = Check { name: "memlock".into(), status, reason: String::new(), node: None };
+            let check = CheckResult { name: "memlock".into(), status, reason: String::new(), node: None };
             assert_eq!(
                 judged("checks.required = ['memlock']", Severity::Info, &[0], vec![check]).verdict.status,
                 verdict

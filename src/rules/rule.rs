@@ -21,7 +21,7 @@ pub struct Rule {
     /// Blamed for a log line that names no part.
     pub usual_subject: Option<Part>,
     /// Empty for a rule that only log lines, or a comparison of bundles, raise.
-    pub inspections: &'static [Inspection],
+    pub checks: &'static [Check],
 }
 
 impl Rule {
@@ -47,18 +47,18 @@ impl Rule {
 }
 
 /// Gives one entry of `checks`, whose status is that of the worst finding that it adds.
-pub struct Inspection {
+pub struct Check {
     pub name: &'static str,
-    pub run: fn(&Scope, &mut Vec<Finding>) -> Looked,
+    pub run: fn(&Scope, &mut Vec<Finding>) -> CheckOutcome,
 }
 
-pub enum Looked {
+pub enum CheckOutcome {
     /// What was seen, in a few words.
-    At(String),
+    Seen(String),
     /// Why it could not be looked at.
     Skipped(String),
     /// It has no bearing on this evidence, and is listed only if it found something.
-    Nothing,
+    Unlisted,
 }
 
 /// One node's evidence.

@@ -7,10 +7,10 @@ use itertools::Itertools;
 
 use super::{policy, settings};
 use crate::analysis::speed::standing_copies;
-use crate::model::{Action, Bundle, Check, Finding, Identity, Node, Part, Severity, Status, Verdict};
+use crate::model::{Action, Bundle, CheckResult, Finding, Identity, Node, Part, Severity, Status, Verdict};
 
 /// Orders the findings and sets the bundle's verdict, parts and checks from them.
-pub fn conclude(bundle: &mut Bundle, mut findings: Vec<Finding>, checks: Vec<Check>) {
+pub fn conclude(bundle: &mut Bundle, mut findings: Vec<Finding>, checks: Vec<CheckResult>) {
     let only_node = bundle.nodes.first().filter(|_| bundle.nodes.len() == 1);
     findings.iter_mut().for_each(|finding| policy::apply(bundle, only_node, finding));
     findings.extend(policy::missed_checks(bundle, &checks).filter(|missed| !findings.contains(missed)));

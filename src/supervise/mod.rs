@@ -14,7 +14,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use pool::Crew;
+use pool::WorkerPool;
 pub use process::Program;
 use running::Running;
 pub use session::{Observer, Session};
@@ -56,7 +56,7 @@ impl Exchange for Alone {
 /// Must stay on the main thread: a worker's parent-death signal follows the thread that spawned it.
 pub struct Supervisor {
     request: Request,
-    crew: Crew,
+    pool: WorkerPool,
     started: Instant,
     deadline: Instant,
     interrupted: Arc<AtomicBool>,
@@ -66,7 +66,7 @@ impl Supervisor {
     pub fn new(program: Program, request: &Request, interrupted: Arc<AtomicBool>) -> Self {
         let started = Instant::now();
         let deadline = started + Duration::from_secs_f64(request.limits.timeout_s);
-        Self { request: request.clone(), crew: Crew::new(program), started, deadline, interrupted }
+        Self { request: request.clone(), pool: WorkerPool::new(program), started, deadline, interrupted }
     }
 
     /// Why no further round may start.
@@ -86,14 +86,14 @@ impl Supervisor {
     pub fn run_round(&mut self, round: Round, node: &mut Node, exchange: &mut dyn Exchange) {
         let number = node.attempts.last().map_or(0, |attempt| attempt.round + 1);
         if !round.iter().any(Task::reuses_the_worker) {
-            self.crew.dismiss_resident();
+            self.pool.dismiss_resident();
         }
         if round.iter().any(|task| !task.reuses_the_worker() && !task.job.gpus().is_empty()) {
             // Its contexts must be gone first, or a GPU in exclusive mode would refuse the next.
             self.reap(node);
         }
         let mut tasks: Vec<Running> =
-            round.into_iter().map(|task| Running::start(task, &self.request, node, &mut self.crew)).collect();
+            round.into_iter().map(|task| Running::start(task, &self.request, node, &mut self.pool)).collect();
         let mut next_sample = Instant::now();
         while tasks.iter().any(|task| !task.is_over()) {
             process::wait_for_any(tasks.iter().flat_map(Running::processes), TICK);
@@ -102,7 +102,7 @@ impl Supervisor {
                 if self.ending().is_some() {
                     task.cut_short();
                 }
-                task.settle(&mut self.crew);
+                task.settle(&mut self.pool);
             }
             self.sample_under_load(&mut tasks, &mut next_sample, node);
         }
@@ -121,14 +121,14 @@ impl Supervisor {
         if tasks.iter().any(|task| task.is_probe() && !task.is_over()) {
             return;
         }
-        if tasks.iter().any(Running::is_probe) || !self.crew.has_prober() {
+        if tasks.iter().any(Running::is_probe) || !self.pool.has_prober() {
             tasks[loader].release();
         }
-        if self.crew.has_prober() && Instant::now() >= *next {
+        if self.pool.has_prober() && Instant::now() >= *next {
             *next = Instant::now()
                 + Duration::from_secs_f64((self.request.soak_s.unwrap_or(0.0) / SAMPLES_IN_A_SOAK).max(1.0));
             let task = Task::new(Purpose::Measure, Job::Probe { moment: Moment::UnderLoad });
-            tasks.push(Running::start(task, &self.request, node, &mut self.crew));
+            tasks.push(Running::start(task, &self.request, node, &mut self.pool));
         }
     }
 
@@ -139,7 +139,7 @@ impl Supervisor {
             started.elapsed() < if interrupted.load(Ordering::Relaxed) { LAST_REAP_TIME } else { REAP_TIME }
                 && Instant::now() < last
         };
-        for pid in self.crew.reap(patient) {
+        for pid in self.pool.reap(patient) {
             let ends = node.attempts.iter_mut().rev().flat_map(|attempt| &mut attempt.workers);
             ends.filter(|end| end.pid == Some(pid)).take(1).for_each(|end| end.unreaped = true);
         }
@@ -147,13 +147,13 @@ impl Supervisor {
 
     /// Ends the workers that hold contexts. The probe's stays, since it keeps its place in the kernel log.
     pub fn free_the_gpus(&mut self, node: &mut Node) {
-        self.crew.dismiss_resident();
+        self.pool.dismiss_resident();
         self.reap(node);
     }
 
     /// Ends every worker.
     pub fn finish(&mut self, node: &mut Node) {
-        self.crew.dismiss_all();
+        self.pool.dismiss_all();
         self.reap(node);
     }
 }

@@ -7,36 +7,36 @@ use super::process::{Process, Program};
 
 /// Start-up is the main cost of a run, so two workers stay alive from job to job.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Post {
+pub enum WorkerRole {
     /// Never makes a CUDA context.
     Prober,
     /// Runs the copies, then single-process NCCL.
     Resident,
 }
 
-pub struct Crew {
+pub struct WorkerPool {
     pub program: Program,
-    idle: BTreeMap<Post, Process>,
+    idle: BTreeMap<WorkerRole, Process>,
     leaving: Vec<Process>,
 }
 
-impl Crew {
+impl WorkerPool {
     pub fn new(program: Program) -> Self {
         Self { program, idle: BTreeMap::new(), leaving: Vec::new() }
     }
 
-    pub fn take(&mut self, post: Post) -> Option<Process> {
-        self.idle.remove(&post)
+    pub fn take(&mut self, role: WorkerRole) -> Option<Process> {
+        self.idle.remove(&role)
     }
 
     pub fn has_prober(&self) -> bool {
-        self.idle.contains_key(&Post::Prober)
+        self.idle.contains_key(&WorkerRole::Prober)
     }
 
     /// Takes back a worker that finished its job.
-    pub fn put(&mut self, post: Option<Post>, process: Process) {
-        let spare = match post {
-            Some(post) => self.idle.insert(post, process),
+    pub fn put(&mut self, role: Option<WorkerRole>, process: Process) {
+        let spare = match role {
+            Some(role) => self.idle.insert(role, process),
             None => Some(process),
         };
         self.dismiss(spare);
@@ -48,7 +48,7 @@ impl Crew {
     }
 
     pub fn dismiss_resident(&mut self) {
-        let resident = self.take(Post::Resident);
+        let resident = self.take(WorkerRole::Resident);
         self.dismiss(resident);
     }
 

@@ -3,7 +3,7 @@
 use anyhow::{Result, bail, ensure};
 use itertools::Itertools;
 
-use super::gpu_locks::Claims;
+use super::gpu_locks::GpuLocks;
 use super::{Alone, Exchange, Supervisor};
 use crate::model::{Bundle, Ending, Node, Outcome};
 use crate::plan::{self, Round};
@@ -23,13 +23,13 @@ pub struct Session<O> {
     pub bundle: Bundle,
     pub supervisor: Supervisor,
     pub observer: O,
-    claims: Option<Claims>,
+    locks: Option<GpuLocks>,
 }
 
 impl<O: Observer> Session<O> {
     pub fn new(mut bundle: Bundle, supervisor: Supervisor, observer: O) -> Self {
         bundle.nodes.push(Node { name: bundle.host.clone(), ending: Some(Ending::Unfinished), ..Node::default() });
-        Self { bundle, supervisor, observer, claims: None }
+        Self { bundle, supervisor, observer, locks: None }
     }
 
     /// Follows the plan to its end, or to the deadline.
@@ -42,9 +42,9 @@ impl<O: Observer> Session<O> {
                 break ending;
             }
             self.run_round(round, &mut Alone);
-            if self.claims.is_none() {
+            if self.locks.is_none() {
                 self.check_choice().inspect_err(|_| self.abandon())?;
-                self.claims = Some(Claims::take(&self.bundle.request, &mut self.bundle.nodes[0]));
+                self.locks = Some(GpuLocks::take(&self.bundle.request, &mut self.bundle.nodes[0]));
             }
             if let Err(error) = self.observer.save(&mut self.bundle) {
                 tracing::debug!("{error:#}");
@@ -102,7 +102,7 @@ impl<O: Observer> Session<O> {
     /// Lets another task on this machine have its turn.
     pub fn free_the_gpus(&mut self) {
         self.supervisor.free_the_gpus(&mut self.bundle.nodes[0]);
-        self.claims = None;
+        self.locks = None;
     }
 
     pub fn end_workers(&mut self) {

@@ -12,7 +12,7 @@ const LONGEST_LINE: usize = 2048;
 const HEAD_BYTES: usize = 1 << 20;
 const STORED_HEAD_LINES: usize = 40;
 const TAIL_LINES: usize = 30;
-const MOST_WARNINGS: usize = 100;
+const MAX_WARNINGS: usize = 100;
 
 #[derive(Default)]
 pub struct Transcript {
@@ -47,7 +47,7 @@ impl Transcript {
         self.tail.push_back(line);
         if self.tail.len() > TAIL_LINES {
             let dropped = self.tail.pop_front();
-            self.warnings.extend(dropped.filter(|line| self.warnings.len() < MOST_WARNINGS && is_warning(line)));
+            self.warnings.extend(dropped.filter(|line| self.warnings.len() < MAX_WARNINGS && is_warning(line)));
         }
     }
 
@@ -62,7 +62,7 @@ impl Transcript {
 /// What a bundle keeps of a log of `written` lines.
 pub fn excerpt(name: String, text: &str, written: u64) -> Log {
     let tail_start = text.lines().count().saturating_sub(TAIL_LINES);
-    let mut warnings = 0..MOST_WARNINGS;
+    let mut warnings = 0..MAX_WARNINGS;
     let wanted = |&(number, line): &(usize, &str)| {
         number < STORED_HEAD_LINES || number >= tail_start || is_warning(line) && warnings.next().is_some()
     };

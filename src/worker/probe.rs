@@ -14,8 +14,8 @@ use crate::host::pci::Bus;
 use crate::host::{
     nics, system_path, {self},
 };
-use crate::model::{Driver, Gap, Moment, Phase};
-use crate::parse::signature::kernel_sign;
+use crate::model::{Driver, Moment, Phase, Unavailable};
+use crate::parse::signature::kernel_event;
 
 /// Keeps what the first sample found, so that later ones are quick.
 #[derive(Default)]
@@ -54,7 +54,9 @@ impl Prober {
         self.list_devices(channel);
         match nics::interfaces() {
             Ok(interfaces) => interfaces.into_iter().for_each(|interface| channel.fact(interface)),
-            Err(error) => channel.fact(Gap { source: Gap::INTERFACES.into(), reason: error.desc().into() }),
+            Err(error) => {
+                channel.fact(Unavailable { source: Unavailable::INTERFACES.into(), reason: error.desc().into() })
+            }
         }
         match KernelLog::open(&system_path("/dev/kmsg")) {
             Ok(log) => self.kernel_log = Some(log),
@@ -100,8 +102,8 @@ impl Prober {
     fn read_kernel_log(&mut self, channel: &Channel) {
         let Some(log) = &mut self.kernel_log else { return };
         channel.announce("reading the kernel log", Phase::Startup, &[]);
-        match log.new_signs(host::system::uptime_s(), kernel_sign) {
-            Ok(signs) => signs.into_iter().for_each(|sign| channel.fact(sign)),
+        match log.new_events(host::system::uptime_s(), kernel_event) {
+            Ok(events) => events.into_iter().for_each(|event| channel.fact(event)),
             Err(error) => channel.fact(kernel_log_gap(&error)),
         }
     }
@@ -116,11 +118,11 @@ fn phase(moment: Moment) -> Phase {
     }
 }
 
-fn kernel_log_gap(error: &std::io::Error) -> Gap {
+fn kernel_log_gap(error: &std::io::Error) -> Unavailable {
     let reason = match error.kind() {
         ErrorKind::NotFound => "there is no /dev/kmsg here".into(),
         ErrorKind::PermissionDenied => "reading /dev/kmsg needs root".into(),
         _ => format!("cannot read /dev/kmsg: {error}"),
     };
-    Gap { source: Gap::KERNEL_LOG.into(), reason }
+    Unavailable { source: Unavailable::KERNEL_LOG.into(), reason }
 }

@@ -13,7 +13,7 @@ use super::driver::Driver;
 use super::probe::Prober;
 use super::protocol::{Assignment, Event, Order, STARVED};
 use crate::host::without_sysroot;
-use crate::model::{Gap, Job, Library, Moment};
+use crate::model::{Job, Library, Moment, Unavailable};
 use crate::sys::cuda;
 use crate::sys::process::exit_now;
 
@@ -70,7 +70,7 @@ impl Worker {
                             path: nccl.library.path.clone().map(without_sysroot),
                             ..nccl.library.clone()
                         }),
-                        Err(error) => channel.fact(Gap { source: Library::NCCL.into(), reason: error.message }),
+                        Err(error) => channel.fact(Unavailable { source: Library::NCCL.into(), reason: error.message }),
                     }
                 }
                 Ok(())

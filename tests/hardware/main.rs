@@ -1,7 +1,7 @@
 //! Tests that need a GPU with 10 GiB free: `cargo test --test hardware -- --ignored`.
 
 use fabcheck::model::Corruption;
-use fabcheck::sys::cuda::{self, Buffer, Kernels, Stream, Tally};
+use fabcheck::sys::cuda::{self, Buffer, Kernels, MismatchCounter, Stream};
 
 const GIB: u64 = 1 << 30;
 
@@ -9,16 +9,16 @@ const GIB: u64 = 1 << 30;
 #[ignore = "needs a GPU"]
 fn the_check_reports_one_flipped_bit_at_its_offset() {
     let context = cuda::init().unwrap()[0].context().unwrap();
-    let (kernels, stream, tally) =
-        (Kernels::load(context).unwrap(), Stream::new(context).unwrap(), Tally::new(context).unwrap());
+    let (kernels, stream, mismatches) =
+        (Kernels::load(context).unwrap(), Stream::new(context).unwrap(), MismatchCounter::new(context).unwrap());
     let bytes = 4 * GIB + (1 << 20);
     let (source, destination) =
         (Buffer::on_device(context, bytes).unwrap(), Buffer::on_device(context, bytes).unwrap());
     let check = || {
-        tally.clear(stream).unwrap();
-        kernels.check(stream, destination.all(), 7, &tally).unwrap();
+        mismatches.clear(stream).unwrap();
+        kernels.check(stream, destination.all(), 7, &mismatches).unwrap();
         stream.synchronize().unwrap();
-        tally.read().unwrap()
+        mismatches.read().unwrap()
     };
     kernels.fill(stream, source.all(), 7).unwrap();
     kernels.fill(stream, destination.all(), !7).unwrap();

@@ -129,7 +129,7 @@ fn endless_different_warnings_neither_grow_nor_hide_a_later_fault() {
     let word = |n: u32| n.to_string().bytes().map(|digit| char::from(digit + 49)).collect::<String>();
     let noise: String = (0..3000).map(|n| format!("a:1:1 [0] init.cc:9 NCCL WARN Odd {}\n", word(n))).collect();
     let bundle = judge((noise + LOST).as_bytes());
-    assert!(bundle.nodes[0].facts.signs.len() < 40);
+    assert!(bundle.nodes[0].facts.log_events.len() < 40);
     assert_eq!(bundle.findings[0].rule, "gpu-lost");
 }
 

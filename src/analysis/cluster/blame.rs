@@ -2,19 +2,19 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::status::{Standing, standings};
+use super::status::{TrialStatus, statuses};
 use crate::model::{Cluster, Request, TaskRank, Trial};
 
 /// What the pairs have shown: with all their rails, or on one.
 #[derive(Debug, Default)]
-pub struct Lane {
+pub struct PairResults {
     /// Members of a pair that did well.
     pub good: BTreeSet<TaskRank>,
     /// Each member's bad trials, with its partner in them.
     bad: BTreeMap<TaskRank, Vec<(usize, TaskRank)>>,
 }
 
-impl Lane {
+impl PairResults {
     pub fn bad_trials(&self, member: TaskRank) -> &[(usize, TaskRank)] {
         self.bad.get(&member).map_or(&[], Vec::as_slice)
     }
@@ -36,9 +36,9 @@ impl Lane {
 pub struct Blame<'a> {
     pub request: &'a Request,
     pub cluster: &'a Cluster,
-    pub standings: Vec<Standing>,
+    pub statuses: Vec<TrialStatus>,
     /// By rail.
-    pub lanes: BTreeMap<Option<usize>, Lane>,
+    pub by_rail: BTreeMap<Option<usize>, PairResults>,
 }
 
 /// Bad trials of the same members, on which no pair throws light.
@@ -51,46 +51,46 @@ pub struct Unexplained<'a> {
 
 impl<'a> Blame<'a> {
     pub fn new(request: &'a Request, cluster: &'a Cluster) -> Self {
-        let standings = standings(request, cluster);
-        let mut lanes: BTreeMap<Option<usize>, Lane> = BTreeMap::from([(None, Lane::default())]);
-        for (index, (trial, standing)) in cluster.trials.iter().zip(&standings).enumerate() {
+        let statuses = statuses(request, cluster);
+        let mut by_rail: BTreeMap<Option<usize>, PairResults> = BTreeMap::from([(None, PairResults::default())]);
+        for (index, (trial, status)) in cluster.trials.iter().zip(&statuses).enumerate() {
             let [a, b] = trial.members[..] else { continue };
-            let lane = lanes.entry(trial.rail).or_default();
-            if *standing == Standing::Good {
-                lane.good.extend([a, b]);
-            } else if standing.is_bad() {
-                lane.bad.entry(a).or_default().push((index, b));
-                lane.bad.entry(b).or_default().push((index, a));
+            let pairs_of = by_rail.entry(trial.rail).or_default();
+            if *status == TrialStatus::Good {
+                pairs_of.good.extend([a, b]);
+            } else if status.is_bad() {
+                pairs_of.bad.entry(a).or_default().push((index, b));
+                pairs_of.bad.entry(b).or_default().push((index, a));
             }
         }
-        Self { request, cluster, standings, lanes }
+        Self { request, cluster, statuses, by_rail }
     }
 
-    pub fn trials(&self) -> impl DoubleEndedIterator<Item = (&'a Trial, &Standing)> {
-        self.cluster.trials.iter().zip(&self.standings)
+    pub fn trials(&self) -> impl DoubleEndedIterator<Item = (&'a Trial, &TrialStatus)> {
+        self.cluster.trials.iter().zip(&self.statuses)
     }
 
     /// A fault on any rail can show in a trial that uses them all.
     pub fn suspects(&self, rail: Option<usize>) -> BTreeSet<TaskRank> {
-        let lanes = self.lanes.iter().filter(|(lane, _)| rail.is_none() || **lane == rail);
-        lanes.flat_map(|(_, lane)| lane.suspects()).collect()
+        let by_rail = self.by_rail.iter().filter(|(pairs_of, _)| rail.is_none() || **pairs_of == rail);
+        by_rail.flat_map(|(_, pairs_of)| pairs_of.suspects()).collect()
     }
 
     /// The smallest sets that did badly although none of their members is a suspect.
     pub fn unexplained(&self) -> Vec<Unexplained<'a>> {
-        let suspects: BTreeMap<_, _> = self.lanes.keys().map(|&rail| (rail, self.suspects(rail))).collect();
-        let failing = self.trials().filter(|(trial, standing)| trial.members.len() == 2 && standing.is_failure());
+        let suspects: BTreeMap<_, _> = self.by_rail.keys().map(|&rail| (rail, self.suspects(rail))).collect();
+        let failing = self.trials().filter(|(trial, status)| trial.members.len() == 2 && status.is_failure());
         let failing: BTreeSet<_> = failing.flat_map(|(trial, _)| &trial.members).collect();
         let mut sets: BTreeMap<(Option<usize>, &[TaskRank]), Unexplained> = BTreeMap::new();
-        for (index, (trial, standing)) in self.trials().enumerate() {
+        for (index, (trial, status)) in self.trials().enumerate() {
             // A member that is only slow explains no hang and no wrong byte.
-            let explains = |member| !standing.is_failure() || failing.contains(member);
+            let explains = |member| !status.is_failure() || failing.contains(member);
             let has = |suspects: &BTreeSet<_>| trial.members.iter().any(|it| suspects.contains(it) && explains(it));
-            if *standing != Standing::Void && !suspects.get(&trial.rail).is_some_and(has) {
+            if *status != TrialStatus::Void && !suspects.get(&trial.rail).is_some_and(has) {
                 let new = Unexplained { trial, bad: Vec::new(), good: 0 };
                 let set = sets.entry((trial.rail, &trial.members)).or_insert(new);
-                set.bad.extend(standing.is_bad().then_some(index));
-                set.good += usize::from(!standing.is_bad());
+                set.bad.extend(status.is_bad().then_some(index));
+                set.good += usize::from(!status.is_bad());
             }
         }
         // A slow result that did not recur is cleared. A hang or a wrong byte never is.
@@ -108,6 +108,6 @@ impl<'a> Blame<'a> {
     }
 
     pub fn only_slow(&self, trials: &[usize]) -> bool {
-        trials.iter().all(|&index| matches!(self.standings.get(index), Some(Standing::Slow(_))))
+        trials.iter().all(|&index| matches!(self.statuses.get(index), Some(TrialStatus::Slow(_))))
     }
 }

@@ -11,23 +11,23 @@ use crate::model::{
 use crate::text::rate;
 
 /// The published figures behind the network's floor stop here. Larger jobs need larger messages.
-pub const MOST_NODES_JUDGED: usize = 8;
-pub const MOST_RANKS_JUDGED: u32 = 64;
+pub const MAX_NODES_JUDGED: usize = 8;
+pub const MAX_RANKS_JUDGED: u32 = 64;
 /// One NVL72 rack.
-const MOST_NVLINK_RANKS_JUDGED: u32 = 72;
+const MAX_NVLINK_RANKS_JUDGED: u32 = 72;
 /// An adapter that shares no PCIe switch with its GPU is healthy at 0.64 of its rate, where others start at 0.78.
 const FAR_ADAPTER_SHARE: f64 = 0.75;
 /// The lack of GPUDirect RDMA is a finding of its own, and explains so much of the loss.
 const STAGED_SHARE: f64 = 0.5;
 
 /// The result by which a trial's speed is judged.
-pub struct Figure {
+pub struct TrialSpeed {
     pub collective: Collective,
     pub busbw_gbps: f64,
 }
 
 /// all_gather if it ran: all_reduce can beat the wire, and so hide a halved network.
-pub fn figure(cluster: &Cluster, trial: &Trial) -> Option<Figure> {
+pub fn figure(cluster: &Cluster, trial: &Trial) -> Option<TrialSpeed> {
     if members(cluster, trial).any(|member| member.shares_gpu) {
         return None;
     }
@@ -36,11 +36,11 @@ pub fn figure(cluster: &Cluster, trial: &Trial) -> Option<Figure> {
             && !result.in_place
             && result.operation == Operation::plain(result.operation.collective)
     };
-    let results = || trial.shares.iter().flat_map(|share| &share.results).filter(large);
+    let results = || trial.by_member.iter().flat_map(|sent| &sent.results).filter(large);
     [Collective::AllGather, Collective::ReduceScatter, Collective::AllReduce].into_iter().find_map(|collective| {
         let of_it = results().filter(|result| result.operation.collective == collective);
         let largest = of_it.max_set_by_key(|result| result.bytes);
-        Some(Figure { collective, busbw_gbps: stats::median(largest.iter().map(|result| result.busbw_gbps))? })
+        Some(TrialSpeed { collective, busbw_gbps: stats::median(largest.iter().map(|result| result.busbw_gbps))? })
     })
 }
 
@@ -48,16 +48,16 @@ pub fn figure(cluster: &Cluster, trial: &Trial) -> Option<Figure> {
 pub fn expectation(request: &Request, cluster: &Cluster, trial: &Trial) -> Option<Expectation> {
     let ranks = members(cluster, trial).map(|member| if trial.rail.is_some() { 1 } else { member.profile.ranks });
     let ranks = ranks.fold(0, u32::saturating_add);
-    let transports = || trial.shares.iter().map(|share| &share.transport);
+    let transports = || trial.by_member.iter().map(|sent| &sent.transport);
     let hosts = members(cluster, trial).into_group_map_by(|member| &member.host);
     if transports().all(|transport| transport.is_all_nvlink()) || hosts.len() == 1 {
         let direct = transports().all(|transport| transport.net == 0);
         let gbps = least(members(cluster, trial).map(|member| member.profile.nvlink_gbps))?;
         let class = if ranks > 2 { Class::NvlinkColl } else { Class::NvlinkPairwise };
         let sum = format!("{gbps:.0} GB/s of NVLink");
-        return (direct && ranks <= MOST_NVLINK_RANKS_JUDGED).then(|| Expectation::new(request, class, gbps, sum));
+        return (direct && ranks <= MAX_NVLINK_RANKS_JUDGED).then(|| Expectation::new(request, class, gbps, sum));
     }
-    if transports().any(|it| it.uses_sockets()) || hosts.len() > MOST_NODES_JUDGED || ranks > MOST_RANKS_JUDGED {
+    if transports().any(|it| it.uses_sockets()) || hosts.len() > MAX_NODES_JUDGED || ranks > MAX_RANKS_JUDGED {
         return None;
     }
     let each: Vec<_> = hosts.values().map(|members| of_host(members, trial.rail)).collect::<Option<_>>()?;

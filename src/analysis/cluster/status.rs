@@ -4,35 +4,35 @@ use std::collections::BTreeMap;
 
 use itertools::Itertools;
 
-use super::expect::{Figure, expectation, figure};
+use super::expect::{TrialSpeed, expectation, figure};
 use crate::analysis::speed::Expectation;
-use crate::model::{Cluster, Outcome, Purpose, Request, Severity, Share, Trial};
+use crate::model::{Cluster, MemberResult, Outcome, Purpose, Request, Severity, Trial};
 
 /// Like trials agree closely, so one that is this far below their median is slow whatever its links allow.
 const WARN_BELOW_THE_OTHERS: f64 = 0.75;
 const FAIL_BELOW_THE_OTHERS: f64 = 0.45;
 
 #[derive(Debug, Clone, PartialEq)]
-pub enum Standing {
+pub enum TrialStatus {
     /// It proves nothing: a member went away, or time ran out.
     Void,
     Good,
-    Slow(Shortfall),
+    Slow(Slowness),
     /// It hung, crashed or returned an error.
     Broken,
     Corrupt,
 }
 
 #[derive(Debug, Clone, PartialEq)]
-pub struct Shortfall {
+pub struct Slowness {
     pub severity: Severity,
     pub measured_gbps: f64,
     pub expected_gbps: f64,
     /// `30% of 8 x 50 GB/s`
-    pub share: String,
+    pub ratio: String,
 }
 
-impl Standing {
+impl TrialStatus {
     pub fn is_failure(&self) -> bool {
         matches!(self, Self::Broken | Self::Corrupt)
     }
@@ -43,7 +43,7 @@ impl Standing {
 }
 
 /// One for each trial.
-pub fn standings(request: &Request, cluster: &Cluster) -> Vec<Standing> {
+pub fn statuses(request: &Request, cluster: &Cluster) -> Vec<TrialStatus> {
     let speeds: Vec<_> = cluster
         .trials
         .iter()
@@ -56,29 +56,29 @@ pub fn standings(request: &Request, cluster: &Cluster) -> Vec<Standing> {
         }
     }
     let usual: BTreeMap<_, _> = like_trials.into_iter().map(|(like, speeds)| (like, upper_median(speeds))).collect();
-    let standing = |(trial, speed): (&Trial, &Option<(Figure, Option<Expectation>)>)| {
-        if let Some(standing) = without_speed(trial) {
-            return standing;
+    let status = |(trial, speed): (&Trial, &Option<(TrialSpeed, Option<Expectation>)>)| {
+        if let Some(status) = without_speed(trial) {
+            return status;
         }
-        let Some((figure, expected)) = speed else { return Standing::Good };
+        let Some((figure, expected)) = speed else { return TrialStatus::Good };
         let against_links = expected.as_ref().and_then(|expected| shortfall(expected, figure.busbw_gbps));
-        let against_others = || shortfall_among(trial, figure.busbw_gbps, (*usual.get(&likeness(cluster, trial))?)?);
-        against_links.or_else(against_others).map_or(Standing::Good, Standing::Slow)
+        let against_others = || slowness_among(trial, figure.busbw_gbps, (*usual.get(&likeness(cluster, trial))?)?);
+        against_links.or_else(against_others).map_or(TrialStatus::Good, TrialStatus::Slow)
     };
-    cluster.trials.iter().zip(&speeds).map(standing).collect()
+    cluster.trials.iter().zip(&speeds).map(status).collect()
 }
 
-fn without_speed(trial: &Trial) -> Option<Standing> {
-    let any = |test: fn(&Share) -> bool| trial.shares.iter().any(test);
-    if any(|share| share.results.iter().any(|result| result.wrong > Some(0))) {
-        Some(Standing::Corrupt)
-    } else if trial.shares.len() < trial.members.len() || any(|share| was_prevented(&share.outcome)) {
-        Some(Standing::Void)
-    } else if any(|share| went_wrong(&share.outcome)) {
-        Some(Standing::Broken)
+fn without_speed(trial: &Trial) -> Option<TrialStatus> {
+    let any = |test: fn(&MemberResult) -> bool| trial.by_member.iter().any(test);
+    if any(|sent| sent.results.iter().any(|result| result.wrong > Some(0))) {
+        Some(TrialStatus::Corrupt)
+    } else if trial.by_member.len() < trial.members.len() || any(|sent| was_prevented(&sent.outcome)) {
+        Some(TrialStatus::Void)
+    } else if any(|sent| went_wrong(&sent.outcome)) {
+        Some(TrialStatus::Broken)
     } else {
-        (trial.shares.is_empty() || any(|share| share.outcome != Outcome::Finished || share.results.is_empty()))
-            .then_some(Standing::Void)
+        (trial.by_member.is_empty() || any(|sent| sent.outcome != Outcome::Finished || sent.results.is_empty()))
+            .then_some(TrialStatus::Void)
     }
 }
 
@@ -90,7 +90,7 @@ fn was_prevented(outcome: &Outcome) -> bool {
     matches!(outcome, Outcome::Killed { .. } | Outcome::NotStarted { .. })
 }
 
-/// What bears on the speed of one member's share.
+/// What bears on the speed of one member's result.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Shape<'a> {
     ranks: u32,
@@ -101,17 +101,17 @@ struct Shape<'a> {
 
 /// Trials that agree in this should be equally fast.
 fn likeness<'a>(cluster: &Cluster, trial: &'a Trial) -> (usize, bool, Vec<Shape<'a>>) {
-    let shape = |share: &'a Share| {
-        let profile = &cluster.members.get(share.member)?.profile;
+    let shape = |sent: &'a MemberResult| {
+        let profile = &cluster.members.get(sent.member)?.profile;
         let rails = profile.rails.iter().enumerate().filter(|(index, _)| trial.rail.is_none_or(|rail| rail == *index));
         Some(Shape {
             ranks: profile.ranks,
             ports: rails.map(|(_, rail)| rail.ports.len()).sum(),
-            gpu_direct: share.transport.net_gdr > 0,
-            network: share.transport.network.as_deref().filter(|_| share.transport.net > 0),
+            gpu_direct: sent.transport.net_gdr > 0,
+            network: sent.transport.network.as_deref().filter(|_| sent.transport.net > 0),
         })
     };
-    (trial.members.len(), trial.rail.is_some(), trial.shares.iter().filter_map(shape).sorted().dedup().collect())
+    (trial.members.len(), trial.rail.is_some(), trial.by_member.iter().filter_map(shape).sorted().dedup().collect())
 }
 
 /// Of two trials, the faster.
@@ -120,24 +120,24 @@ fn upper_median(mut speeds: Vec<f64>) -> Option<f64> {
     speeds.get(speeds.len() / 2).copied().filter(|_| speeds.len() > 1)
 }
 
-fn shortfall(expected: &Expectation, measured_gbps: f64) -> Option<Shortfall> {
+fn shortfall(expected: &Expectation, measured_gbps: f64) -> Option<Slowness> {
     let severity = expected.severity(measured_gbps)?;
-    Some(Shortfall {
+    Some(Slowness {
         severity,
         measured_gbps,
         expected_gbps: expected.typical_gbps(),
-        share: expected.share(measured_gbps),
+        ratio: expected.describe(measured_gbps),
     })
 }
 
-fn shortfall_among(trial: &Trial, measured_gbps: f64, usual: f64) -> Option<Shortfall> {
+fn slowness_among(trial: &Trial, measured_gbps: f64, usual: f64) -> Option<Slowness> {
     // TCP's speed depends on what else the CPUs and the network are doing.
-    let sockets = trial.shares.iter().any(|share| share.transport.uses_sockets());
+    let sockets = trial.by_member.iter().any(|sent| sent.transport.uses_sockets());
     let severity = match measured_gbps / usual {
         ratio if ratio < FAIL_BELOW_THE_OTHERS && !sockets => Severity::Fail,
         ratio if ratio < if sockets { FAIL_BELOW_THE_OTHERS } else { WARN_BELOW_THE_OTHERS } => Severity::Warn,
         _ => return None,
     };
-    let share = format!("{:.0}% of the {usual:.1} GB/s of like tests", 100.0 * measured_gbps / usual);
-    Some(Shortfall { severity, measured_gbps, expected_gbps: usual, share })
+    let ratio = format!("{:.0}% of the {usual:.1} GB/s of like tests", 100.0 * measured_gbps / usual);
+    Some(Slowness { severity, measured_gbps, expected_gbps: usual, ratio })
 }

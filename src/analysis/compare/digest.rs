@@ -19,7 +19,7 @@ pub fn of(node: &Node, request: &Request) -> Digest {
     let gpus = node.chosen_gpus(request).into_iter().filter(|gpu| answers(gpu));
     let ports: BTreeMap<_, _> = facts.nics.iter().map(|nic| (format!("{}:{}", nic.name, nic.port), nic)).collect();
     let settings = facts.settings.iter().filter(|setting| !setting.shadowed);
-    let settings_read = !facts.settings.is_empty() || !facts.surroundings.is_empty() || !facts.system.is_empty();
+    let settings_read = !facts.settings.is_empty() || !facts.resource_limits.is_empty() || !facts.system.is_empty();
     Digest {
         name: node.name.clone(),
         summarised: node.summary.is_some(),

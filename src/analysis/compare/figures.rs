@@ -7,8 +7,8 @@ use itertools::Itertools;
 use crate::analysis::speed::{standing_copies, standing_latencies};
 use crate::model::stats::{median, rounded};
 use crate::model::{
-    Bundle, CollectiveResult, Company, CopyResult, Figure, GpuIndex, Layout, Node, Purpose, Sourced, Test, Transfer,
-    TrialKind,
+    Bundle, CollectiveResult, Concurrency, CopyResult, Figure, GpuIndex, Layout, Node, Purpose, Sourced, Test,
+    Transfer, TrialKind,
 };
 
 /// A smaller collective measures launch overhead and caches, and varies too much to compare.
@@ -36,7 +36,7 @@ pub fn across_nodes(bundle: &Bundle) -> Vec<Figure> {
     let timed = !cluster.members.iter().any(|member| member.shares_gpu);
     let mut latest = BTreeMap::new();
     for trial in cluster.trials.iter().filter(|trial| trial.kind == TrialKind::Whole && counts(trial.purpose)) {
-        let results = trial.shares.iter().flat_map(|share| &share.results).filter(|result| !result.in_place);
+        let results = trial.by_member.iter().flat_map(|sent| &sent.results).filter(|result| !result.in_place);
         let keyed = results.map(|result| {
             let result = CollectiveResult { nodes: Some(trial.members.len() as u32), ..result.clone() };
             ((collective_test(&result, Layout::ProcessPerGpu, timed), Vec::new()), result.busbw_gbps)
@@ -71,12 +71,16 @@ fn copies(node: &Node) -> Vec<Figure> {
     let mut by_key: BTreeMap<Key, Vec<&CopyResult>> = BTreeMap::new();
     for copy in standing_copies(node).into_iter().filter(|copy| !copy.samples_gbps.is_empty()) {
         let Transfer { route, direction, engine } = copy.transfer;
-        let (path, sustained) = (route.path(), copy.company == Company::Sustained);
-        let key = match copy.company {
-            Company::Apart | Company::Retest => (Test::Copy { path, direction, engine }, route.gpus().collect()),
+        let (path, sustained) = (route.path(), copy.concurrency == Concurrency::Sustained);
+        let key = match copy.concurrency {
+            Concurrency::Isolated | Concurrency::Retest => {
+                (Test::Copy { path, direction, engine }, route.gpus().collect())
+            }
             // GPUs that share a link split it unevenly from run to run; only their sum is steady.
-            Company::Crowd | Company::Sustained => (Test::Crowd { path, direction, engine, sustained }, Vec::new()),
-            Company::Unknown => continue,
+            Concurrency::AllGpus | Concurrency::Sustained => {
+                (Test::AllGpus { path, direction, engine, sustained }, Vec::new())
+            }
+            Concurrency::Unknown => continue,
         };
         by_key.entry(key).or_default().push(copy);
     }

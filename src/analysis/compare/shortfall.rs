@@ -44,7 +44,7 @@ pub fn is_timed(test: Test) -> bool {
 
 pub fn is_steady(test: Test) -> bool {
     match test {
-        Test::Copy { path, direction, .. } | Test::Crowd { path, direction, .. } => {
+        Test::Copy { path, direction, .. } | Test::AllGpus { path, direction, .. } => {
             (path, direction) != (TrafficPath::Host, Direction::Both)
         }
         _ => !test.is_latency(),

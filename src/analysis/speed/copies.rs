@@ -8,7 +8,7 @@ use super::floors::TWIN_FLOORS;
 use super::{Class, Expectation, Speed};
 use crate::analysis::links::{Distance, Hop};
 use crate::model::{
-    Company, CopyResult, Direction, Engine, Latency, Node, Origin, Purpose, Severity, Sourced, TrafficPath, stats,
+    Concurrency, CopyResult, Direction, Engine, Latency, Node, Origin, Purpose, Severity, Sourced, TrafficPath, stats,
 };
 use crate::text::rate;
 
@@ -38,14 +38,14 @@ impl AssessedCopy<'_> {
                 .as_ref()
                 .is_some_and(|expected| matches!(expected.class, Class::NvlinkUni | Class::NvlinkBidir));
         (self.slow.is_some() || self.too_fast)
-            && result.company == Company::Apart
+            && result.concurrency == Concurrency::Isolated
             && matches!(result.origin, Origin::Attempt(_))
             && !explained
     }
 
     /// The figure with its sum.
     pub fn describe(&self) -> String {
-        let against = self.expectation.iter().map(|expected| expected.share(self.gbps));
+        let against = self.expectation.iter().map(|expected| expected.describe(self.gbps));
         let beside = self.twins_gbps.map(|twins| format!("where identical parts reach {}", rate(twins)));
         let by_policy = (self.slow == Some(Severity::Fail) && self.expectation.is_none())
             .then(|| "under the policy's floor".into());
@@ -55,23 +55,25 @@ impl AssessedCopy<'_> {
 
 /// The results that describe the node: a retest replaces the measurement that called for it, and canaries do not count.
 pub fn standing_copies(node: &Node) -> Vec<&Sourced<CopyResult>> {
-    let last_crowd = node.facts.copies.iter().rfind(|result| result.company == Company::Crowd).map(|last| &last.origin);
+    let last_crowd =
+        node.facts.copies.iter().rfind(|result| result.concurrency == Concurrency::AllGpus).map(|last| &last.origin);
     let counts = |result: &&Sourced<CopyResult>| {
         node.attempt(&result.origin).is_none_or(|attempt| {
             attempt.purpose != Purpose::Canary
-                && (result.company != Company::Crowd || Some(&result.origin) == last_crowd)
+                && (result.concurrency != Concurrency::AllGpus || Some(&result.origin) == last_crowd)
         })
     };
-    without_retested(node.facts.copies.iter().filter(counts), |result| (result.company, result.transfer))
+    without_retested(node.facts.copies.iter().filter(counts), |result| (result.concurrency, result.transfer))
 }
 
 pub fn standing_latencies(node: &Node) -> Vec<&Sourced<Latency>> {
-    without_retested(node.facts.latencies.iter(), |latency| (latency.company, latency.route))
+    without_retested(node.facts.latencies.iter(), |latency| (latency.concurrency, latency.route))
 }
 
-fn without_retested<T, K: Ord>(all: impl Iterator<Item = T> + Clone, key: impl Fn(&T) -> (Company, K)) -> Vec<T> {
+fn without_retested<T, K: Ord>(all: impl Iterator<Item = T> + Clone, key: impl Fn(&T) -> (Concurrency, K)) -> Vec<T> {
     let known: std::collections::BTreeSet<_> = all.clone().map(|item| key(&item)).collect();
-    let replaced = |(company, what)| company == Company::Apart && known.contains(&(Company::Retest, what));
+    let replaced =
+        |(concurrency, what)| concurrency == Concurrency::Isolated && known.contains(&(Concurrency::Retest, what));
     all.filter(|item| !replaced(key(item))).collect()
 }
 
@@ -80,17 +82,17 @@ impl<'a> Speed<'a> {
         let standing = standing_copies(self.node);
         let flows = self.flows_in_crowds(&standing);
         let assess = |result: &'a Sourced<CopyResult>| {
-            let crowded = result.is_crowded();
+            let concurrent = result.is_concurrent();
             // A soak's median would hide a link that fades.
-            let gbps = if result.company == Company::Sustained {
+            let gbps = if result.concurrency == Concurrency::Sustained {
                 stats::quantile(result.samples_gbps.iter().copied(), 0.2)
             } else {
                 result.gbps()
             }?;
             let alone = self.expect_copy(result);
-            let too_fast =
-                !crowded && alone.as_ref().is_some_and(|expected| gbps > IMPOSSIBLE * self.ceiling(result, expected));
-            let expectation = if crowded { alone.map(|alone| self.in_crowd(alone, result, &flows)) } else { alone };
+            let too_fast = !concurrent
+                && alone.as_ref().is_some_and(|expected| gbps > IMPOSSIBLE * self.ceiling(result, expected));
+            let expectation = if concurrent { alone.map(|alone| self.in_crowd(alone, result, &flows)) } else { alone };
             let slow = match &expectation {
                 Some(expected) => expected.severity(gbps),
                 None => self.site_floor_without_links(result).filter(|&floor| gbps < floor).map(|_| Severity::Fail),
@@ -106,7 +108,7 @@ impl<'a> Speed<'a> {
     fn site_floor_without_links(&self, result: &CopyResult) -> Option<f64> {
         let route = result.transfer.route;
         let plain =
-            !result.is_crowded() && result.transfer.direction != Direction::Both && result.direct != Some(false);
+            !result.is_concurrent() && result.transfer.direction != Direction::Both && result.direct != Some(false);
         self.request.floor(route.path())?.gbps.filter(|_| plain && !route.gpus().any(|gpu| self.node.is_busy(gpu)))
     }
 
@@ -197,7 +199,7 @@ impl<'a> Speed<'a> {
 
     fn flows_in_crowds(&self, results: &[&'a Sourced<CopyResult>]) -> Flows<'a> {
         let mut flows = Flows::new();
-        for result in results.iter().filter(|result| result.is_crowded()) {
+        for result in results.iter().filter(|result| result.is_concurrent()) {
             for crossing in
                 self.links.crossings(result.transfer.route, result.transfer.direction, result.direct != Some(false))
             {
@@ -276,7 +278,7 @@ impl<'a> Speed<'a> {
             }
             _ => self.node.is_live(),
         };
-        steady && !result.is_crowded() && !route.gpus().any(|gpu| self.node.facts.is_restricted(gpu))
+        steady && !result.is_concurrent() && !route.gpus().any(|gpu| self.node.facts.is_restricted(gpu))
     }
 }
 

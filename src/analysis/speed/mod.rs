@@ -47,7 +47,7 @@ impl Expectation {
     }
 
     /// `4% of 18 x 53.125 GB/s`
-    pub fn share(&self, gbps: f64) -> String {
+    pub fn describe(&self, gbps: f64) -> String {
         let missed = self.site_floor_gbps.filter(|&floor| gbps < floor);
         let missed =
             missed.map(|floor| format!(", and the policy's floor is {} GB/s", rate(floor))).unwrap_or_default();

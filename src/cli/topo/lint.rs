@@ -8,7 +8,7 @@ use super::{Machine, NodeFlag, tell};
 use crate::cli::flags::SiteFlags;
 use crate::cli::output::{OutputFlags, check_writable, print, write_atomically};
 use crate::cli::{Exit, new_bundle, redaction};
-use crate::model::{Bundle, Facts, Gap, Library, NcclVersion, Node, Origin, Request, TopologyFile};
+use crate::model::{Bundle, Facts, Library, NcclVersion, Node, Origin, Request, TopologyFile, Unavailable};
 use crate::parse::input::{CONFIG_LIMIT, read_bytes};
 use crate::parse::topology::{
     Dialect, {self},
@@ -82,8 +82,9 @@ fn machine_to_compare(args: &Args) -> Result<Bundle> {
         let Facts { system, libraries, gpus, pci, nics, settings, .. } = machine.facts;
         node.facts = Facts { system, libraries, gpus, pci, nics, settings, ..Facts::default() };
         if !files::topo_stale::shows_gpus(&node.facts) {
-            let gap = Gap { source: files::NO_MACHINE.into(), reason: format!("{} shows no GPU", machine.name) };
-            node.facts.add(Origin::Line("--against".into()), gap);
+            let missing =
+                Unavailable { source: files::NO_MACHINE.into(), reason: format!("{} shows no GPU", machine.name) };
+            node.facts.add(Origin::Line("--against".into()), missing);
         }
         node.name = machine.name;
         bundle.simulated |= machine.simulated;

@@ -7,47 +7,47 @@ pub use line::{Level, Line};
 pub use transport::{TransportReader, version_in};
 
 use super::signature;
-use crate::model::{Fact, Sign};
+use crate::model::{Fact, LogEvent};
 
-/// Different signs kept from one attempt.
-const MOST_SIGNS: usize = 32;
+/// Different events kept from one attempt.
+const MAX_EVENTS: usize = 32;
 
 pub fn is_warning(line: &str) -> bool {
     Line::parse(line).is_some_and(|line| line.level == Level::Warn)
 }
 
-/// One transport, and each different sign once, from the logs of all ranks of a live attempt.
+/// One transport, and each different event once, from the logs of all ranks of a live attempt.
 pub fn facts(text: &str) -> Vec<Fact> {
     let mut transport = TransportReader::default();
-    let mut signs: Vec<(String, Sign)> = Vec::new();
+    let mut events: Vec<(String, LogEvent)> = Vec::new();
     for text in text.lines().map(str::trim) {
         let Some(line) = Line::parse(text) else {
             transport.version(text);
             continue;
         };
-        let Some(sign) = read(text, &line, &mut transport).filter(adds_to_a_live_run) else { continue };
-        let key = sign.key();
-        match signs.iter().position(|(known, _)| *known == key) {
-            Some(known) => signs[known].1.count += 1,
-            None if signs.len() < MOST_SIGNS => signs.push((key, sign)),
+        let Some(event) = read(text, &line, &mut transport).filter(adds_to_a_live_run) else { continue };
+        let key = event.key();
+        match events.iter().position(|(known, _)| *known == key) {
+            Some(known) => events[known].1.count += 1,
+            None if events.len() < MAX_EVENTS => events.push((key, event)),
             None => {}
         }
     }
-    std::iter::once(transport.finish().into()).chain(signs.into_iter().map(|(_, sign)| sign.into())).collect()
+    std::iter::once(transport.finish().into()).chain(events.into_iter().map(|(_, event)| event.into())).collect()
 }
 
 /// The attempt's outcome already says that it failed, and NVML says more of the fabric than NCCL does.
-fn adds_to_a_live_run(sign: &Sign) -> bool {
-    !sign.consequence && sign.rule.as_deref() != Some("fabric-unhealthy")
+fn adds_to_a_live_run(event: &LogEvent) -> bool {
+    !event.consequence && event.rule.as_deref() != Some("fabric-unhealthy")
 }
 
-/// Notes what `line`, parsed from `text`, says about the transport, and gives its sign if it has one.
-pub fn read(text: &str, line: &Line, transport: &mut TransportReader) -> Option<Sign> {
+/// Notes what `line`, parsed from `text`, says about the transport, and gives its event if it has one.
+pub fn read(text: &str, line: &Line, transport: &mut TransportReader) -> Option<LogEvent> {
     let routine = transport.read(line.message);
     match line.level {
-        Level::Warn => Some(signature::warning_sign(text, line.message)),
+        Level::Warn => Some(signature::warning_event(text, line.message)),
         Level::Info if routine => None,
-        Level::Info => signature::info_sign(text),
+        Level::Info => signature::info_event(text),
     }
 }
 
@@ -82,7 +82,7 @@ mod tests {
         assert_eq!((transport.ranks, transport.nodes, transport.p2p, transport.net), (Some(2), Some(1), 1, 1));
         assert_eq!((transport.nvls, transport.init_complete), (Some(false), true));
         assert!(transport.devices.contains("lo"));
-        assert!(facts.signs.iter().all(|sign| sign.rule.is_none()));
+        assert!(facts.log_events.iter().all(|event| event.rule.is_none()));
     }
 
     #[test]
@@ -92,7 +92,7 @@ mod tests {
              a:2:2 [1] init.cc:9 NCCL WARN Odd thing on rank 1
              a:3:3 [2] misc/socket.cc:9 NCCL WARN socketProgress: Connection closed by remote peer a<4>",
         );
-        let signs: Vec<_> = facts.signs.iter().map(|sign| (sign.rule.as_deref(), sign.count)).collect();
-        assert_eq!(signs, [(Some("nccl-error"), 2)]);
+        let events: Vec<_> = facts.log_events.iter().map(|event| (event.rule.as_deref(), event.count)).collect();
+        assert_eq!(events, [(Some("nccl-error"), 2)]);
     }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use crate::model::Transport;
 
 /// Far more adapters than a node has, so that hostile text cannot fill memory.
-const MOST_DEVICES: usize = 64;
+const MAX_DEVICES: usize = 64;
 const LONGEST_NAME: usize = 64;
 
 #[derive(Default)]
@@ -128,7 +128,7 @@ fn add_devices(devices: &mut BTreeSet<String>, list: &str) {
 }
 
 fn add(devices: &mut BTreeSet<String>, device: &str) {
-    if devices.len() < MOST_DEVICES && !devices.contains(device) {
+    if devices.len() < MAX_DEVICES && !devices.contains(device) {
         devices.insert(name(device));
     }
 }

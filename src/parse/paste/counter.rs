@@ -1,18 +1,18 @@
-//! Counts signs, so that a thousand ranks repeating a line take the room of one.
+//! Counts events, so that a thousand ranks repeating a line take the room of one.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::LazyLock;
 
 use regex::Regex;
 
-use crate::model::{Origin, Sign, Sourced};
+use crate::model::{LogEvent, Origin, Sourced};
 use crate::parse::signature;
 
-/// Beyond these, signs are told apart only by rule and severity, so that no kind of fault is lost.
-const MOST_SIGNS: usize = 512;
-const MOST_UNKNOWN_WARNINGS: usize = 32;
+/// Beyond these, events are told apart only by rule and severity, so that no kind of fault is lost.
+const MAX_EVENTS: usize = 512;
+const MAX_UNKNOWN_WARNINGS: usize = 32;
 /// Hosts beyond this many are not counted.
-const MOST_HOSTS: usize = 8192;
+const MAX_HOSTS: usize = 8192;
 const NAMED_HOSTS: usize = 8;
 
 /// Who wrote a line, and where it stands.
@@ -25,7 +25,7 @@ pub struct Source<'a> {
 }
 
 #[derive(Default)]
-pub struct Tally {
+pub struct EventCounter {
     entries: Vec<Entry>,
     by_key: HashMap<String, usize>,
     unknown_warnings: usize,
@@ -33,32 +33,32 @@ pub struct Tally {
 }
 
 struct Entry {
-    sign: Sourced<Sign>,
+    event: Sourced<LogEvent>,
     hosts: BTreeSet<u16>,
     time: Option<String>,
 }
 
-impl Tally {
-    pub fn add(&mut self, sign: Sign, source: Source) {
-        let unknown = sign.meaning.starts_with(signature::UNKNOWN_WARNING);
-        let mut key = sign.key();
-        let full = self.entries.len() >= MOST_SIGNS || unknown && self.unknown_warnings >= MOST_UNKNOWN_WARNINGS;
+impl EventCounter {
+    pub fn add(&mut self, event: LogEvent, source: Source) {
+        let unknown = event.meaning.starts_with(signature::UNKNOWN_WARNING);
+        let mut key = event.key();
+        let full = self.entries.len() >= MAX_EVENTS || unknown && self.unknown_warnings >= MAX_UNKNOWN_WARNINGS;
         if full && !self.by_key.contains_key(&key) {
-            key = format!("{:?} {:?} {}", sign.rule, sign.severity, sign.consequence);
+            key = format!("{:?} {:?} {}", event.rule, event.severity, event.consequence);
         }
-        let time = sign.rule.as_ref().and_then(|_| time_in(&sign.text));
+        let time = event.rule.as_ref().and_then(|_| time_in(&event.text));
         let host = source.host.and_then(|host| self.host_id(host));
-        let first = |sign: Sign| Sourced {
+        let first = |event: LogEvent| Sourced {
             origin: Origin::line(source.file, source.line),
-            fact: Sign { first_writer: writer(source), ..sign },
+            fact: LogEvent { first_writer: writer(source), ..event },
         };
         let entry = match self.by_key.get(&key) {
             Some(&known) => {
                 let entry = &mut self.entries[known];
-                entry.sign.count += 1;
+                entry.event.count += 1;
                 if is_earlier(&time, &entry.time) {
-                    let hosts = std::mem::take(&mut entry.sign.hosts);
-                    (entry.sign, entry.time) = (first(Sign { count: entry.sign.count, hosts, ..sign }), time);
+                    let hosts = std::mem::take(&mut entry.event.hosts);
+                    (entry.event, entry.time) = (first(LogEvent { count: entry.event.count, hosts, ..event }), time);
                 }
                 entry
             }
@@ -66,31 +66,31 @@ impl Tally {
                 self.unknown_warnings += usize::from(unknown);
                 let index = self.entries.len();
                 self.by_key.insert(key, index);
-                self.entries.push(Entry { sign: first(sign), hosts: BTreeSet::new(), time });
+                self.entries.push(Entry { event: first(event), hosts: BTreeSet::new(), time });
                 &mut self.entries[index]
             }
         };
         if host.is_some_and(|host| entry.hosts.insert(host)) {
-            let named = source.host.filter(|_| entry.sign.hosts.len() < NAMED_HOSTS);
-            entry.sign.hosts.extend(named.map(String::from));
+            let named = source.host.filter(|_| entry.event.hosts.len() < NAMED_HOSTS);
+            entry.event.hosts.extend(named.map(String::from));
         }
     }
 
     /// Earliest first where all faults carry comparable times, and otherwise as they were read.
-    pub fn finish(mut self) -> Vec<Sourced<Sign>> {
-        let faults = self.entries.iter().filter(|entry| entry.sign.rule.is_some());
+    pub fn finish(mut self) -> Vec<Sourced<LogEvent>> {
+        let faults = self.entries.iter().filter(|entry| entry.event.rule.is_some());
         if itertools::Itertools::all_equal(&mut faults.map(|entry| entry.time.as_ref().map(String::len))) {
             self.entries.sort_by(|a, b| a.time.cmp(&b.time));
         }
         let counted = |entry: Entry| Sourced {
-            origin: entry.sign.origin,
-            fact: Sign { host_count: entry.hosts.len() as u64, ..entry.sign.fact },
+            origin: entry.event.origin,
+            fact: LogEvent { host_count: entry.hosts.len() as u64, ..entry.event.fact },
         };
         self.entries.into_iter().map(counted).collect()
     }
 
     fn host_id(&mut self, host: &str) -> Option<u16> {
-        if self.hosts.len() < MOST_HOSTS && !self.hosts.contains_key(host) {
+        if self.hosts.len() < MAX_HOSTS && !self.hosts.contains_key(host) {
             self.hosts.insert(host.into(), self.hosts.len() as u16);
         }
         self.hosts.get(host).copied()

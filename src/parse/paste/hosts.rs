@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use itertools::Itertools;
 
-use crate::model::{FabricState, Facts, Gap, Gpu, GpuId, GpuState, Node, Origin, Part, Sourced};
+use crate::model::{FabricState, Facts, Gpu, GpuId, GpuState, Node, Origin, Part, Sourced, Unavailable};
 
 /// One host's tables in one file.
 pub struct Section {
@@ -20,11 +20,11 @@ pub fn nodes(mut shared: Facts, sections: Vec<Section>) -> Vec<Node> {
         join_gpus(facts);
         keep_one_machines_worth(facts);
     }
-    let writers = shared.signs.iter().filter(|sign| sign.rule.is_some()).flat_map(|sign| &sign.hosts);
+    let writers = shared.log_events.iter().filter(|event| event.rule.is_some()).flat_map(|event| &event.hosts);
     let hosts: Vec<_> = machines.keys().chain(writers).filter(|host| !host.is_empty()).unique().cloned().collect();
     let node = |name: String, facts| Node { name, facts, ..Node::default() };
     // A container's name differs from its machine's, so logs from one host go with the only tables there are.
-    let one_writer = shared.signs.iter().all(|sign| sign.host_count <= 1) && hosts.len() <= 1 + machines.len();
+    let one_writer = shared.log_events.iter().all(|event| event.host_count <= 1) && hosts.len() <= 1 + machines.len();
     let unplaced = machines.keys().all(String::is_empty);
     if machines.len() <= 1 && (hosts.len() <= 1 || one_writer || unplaced) {
         let (name, mut facts) = machines.pop_first().unwrap_or_default();
@@ -37,11 +37,11 @@ pub fn nodes(mut shared: Facts, sections: Vec<Section>) -> Vec<Node> {
         };
         return vec![node(name, facts)];
     }
-    for sign in &mut shared.signs {
-        if let ([host], Some(Part::Gpu(GpuId::Bus(bus)))) = (&sign.hosts[..], &sign.subject)
+    for event in &mut shared.log_events {
+        if let ([host], Some(Part::Gpu(GpuId::Bus(bus)))) = (&event.hosts[..], &event.subject)
             && let Some(machine) = machines.get(host)
         {
-            sign.subject = Some(Part::Gpu(machine.gpu_at(*bus)));
+            event.subject = Some(Part::Gpu(machine.gpu_at(*bus)));
         }
     }
     let named = |name: String| if name.is_empty() { Node::UNNAMED.into() } else { name };
@@ -96,7 +96,10 @@ fn keep_one_machines_worth(facts: &mut Facts) {
         cut(&mut facts.copies, 32768),
     ];
     if let Some(origin) = cuts.into_iter().flatten().next() {
-        facts.add(origin, Gap { source: "a table".into(), reason: "it lists more parts than one machine has".into() });
+        facts.add(
+            origin,
+            Unavailable { source: "a table".into(), reason: "it lists more parts than one machine has".into() },
+        );
     }
 }
 

@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 
 use itertools::Itertools;
 
-use crate::model::{Facts, Severity, Sign, Transport};
+use crate::model::{Facts, LogEvent, Severity, Transport};
 use crate::parse::nccl_log::{
     Line, {self},
 };
 use crate::parse::signature;
 
-const MOST_HOSTS: usize = 4096;
+const MAX_HOSTS: usize = 4096;
 const LONGEST_NOTE: usize = 128;
 /// Interfaces that other hosts cannot reach.
 const LOCAL_INTERFACES: [&str; 5] = ["lo:", "docker", "virbr", "veth", "br-"];
@@ -18,15 +18,15 @@ const LOCAL_INTERFACES: [&str; 5] = ["lo:", "docker", "virbr", "veth", "br-"];
 const EFA_PLATFORMS: [&str; 3] = ["p4d", "p5", "p6"];
 
 #[derive(Default)]
-pub struct Job {
+pub struct JobLog {
     first_host: Option<String>,
     several_hosts: bool,
     versions: ByHost,
     networks: ByHost,
     /// The first line that says each of these.
-    adapters_named: Option<Sign>,
-    efa_platform: Option<Sign>,
-    local_interface: Option<Sign>,
+    adapters_named: Option<LogEvent>,
+    efa_platform: Option<LogEvent>,
+    local_interface: Option<LogEvent>,
     found_no_adapter: bool,
 }
 
@@ -34,11 +34,11 @@ pub struct Job {
 #[derive(Default)]
 struct ByHost(BTreeMap<String, Option<String>>);
 
-impl Job {
+impl JobLog {
     pub fn note(&mut self, line: &Line) {
         self.note_host(line);
         let message = line.message;
-        let keep = |first: &mut Option<Sign>| _ = first.get_or_insert_with(|| signature::sign_of(message));
+        let keep = |first: &mut Option<LogEvent>| _ = first.get_or_insert_with(|| signature::event_of(message));
         if message.starts_with("NCCL version") {
             self.versions.note(line, nccl_log::version_in(message));
         } else if let Some(network) = message.strip_prefix("Using network ") {
@@ -65,13 +65,13 @@ impl Job {
         transport.nodes.or(connected_locally.then_some(1))
     }
 
-    pub fn signs(self, transport: &Transport, facts: &Facts) -> Vec<Sign> {
-        let mut signs = Vec::new();
-        let mut raise = |line: Option<Sign>, rule: &str, severity, meaning: &str| {
+    pub fn events(self, transport: &Transport, facts: &Facts) -> Vec<LogEvent> {
+        let mut events = Vec::new();
+        let mut raise = |line: Option<LogEvent>, rule: &str, severity, meaning: &str| {
             let (rule, severity) = (Some(rule.into()), Some(severity));
-            signs.extend(line.map(|line| Sign { rule, severity, meaning: meaning.into(), ..line }));
+            events.extend(line.map(|line| LogEvent { rule, severity, meaning: meaning.into(), ..line }));
         };
-        let both = |label, a, b| Some(signature::sign_of(&format!("{label} {a}, and {label} {b}")));
+        let both = |label, a, b| Some(signature::event_of(&format!("{label} {a}, and {label} {b}")));
         if !transport.init_complete {
             if let [one, .., another] = self.versions.values()[..] {
                 let meaning = "the hosts run different NCCL versions";
@@ -85,7 +85,9 @@ impl Job {
                 let meaning = "some hosts fell back to TCP sockets, and cannot connect to those that did not";
                 raise(both("Using network", "Socket", other), rule, Severity::Fail, meaning);
             }
-            if self.several_hosts && facts.signs.iter().any(|sign| sign.rule.as_deref() == Some("peer-unreachable")) {
+            if self.several_hosts
+                && facts.log_events.iter().any(|event| event.rule.as_deref() == Some("peer-unreachable"))
+            {
                 let meaning = "NCCL chose the loopback or a bridge, which other hosts cannot reach";
                 raise(self.local_interface, "socket-interface", Severity::Fail, meaning);
             }
@@ -96,7 +98,7 @@ impl Job {
             let meaning = "the libfabric plugin did not start on a machine with EFA, and NCCL used TCP sockets";
             raise(self.efa_platform, "net-plugin-missing", Severity::Warn, meaning);
         }
-        signs
+        events
     }
 
     fn note_host(&mut self, line: &Line) {
@@ -114,7 +116,7 @@ impl ByHost {
     fn note(&mut self, line: &Line, value: Option<&str>) {
         if let Some((host, value)) = line.host().zip(value)
             && host.len() + value.len() < LONGEST_NOTE
-            && self.0.len() < MOST_HOSTS
+            && self.0.len() < MAX_HOSTS
         {
             self.0.entry(host.into()).or_insert_with(|| Some(value.into())).take_if(|known| known != value);
         }

@@ -1,4 +1,4 @@
-//! Finds signs in lines of NCCL's, the kernel's and other programs' logs, also where a message is wrapped.
+//! Finds events in lines of NCCL's, the kernel's and other programs' logs, also where a message is wrapped.
 
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
@@ -6,10 +6,10 @@ use std::sync::LazyLock;
 use aho_corasick::{AhoCorasick, MatchKind};
 use regex::Regex;
 
-use super::counter::{Source, Tally};
-use super::job::Job;
+use super::counter::{EventCounter, Source};
+use super::job::JobLog;
 use super::prefix::Prefixed;
-use crate::model::{Facts, Origin, Recognised, Sign};
+use crate::model::{Facts, LogEvent, Origin, Recognised};
 use crate::parse::nccl_log::{
     Level, Line, TransportReader, {self},
 };
@@ -34,10 +34,10 @@ static DENIAL: LazyLock<Regex> = LazyLock::new(|| {
 
 #[derive(Default)]
 pub struct Logs {
-    tally: Tally,
+    counter: EventCounter,
     transport: TransportReader,
     nccl: Option<(Origin, u64)>,
-    job: Job,
+    job: JobLog,
     /// Lines of other logs: the first, and how many.
     others: BTreeMap<&'static str, (Origin, u64)>,
     held: Option<Held>,
@@ -54,7 +54,7 @@ pub struct Logs {
 struct Held {
     text: String,
     scan: Scan,
-    sign: Option<Sign>,
+    event: Option<LogEvent>,
     line: u64,
     host: Option<String>,
     rank: Option<u32>,
@@ -71,14 +71,14 @@ impl Logs {
         } else if line.message.ends_with("Init COMPLETE") {
             self.starting = None;
         }
-        let Some(sign) = nccl_log::read(text, line, &mut self.transport) else { return };
+        let Some(event) = nccl_log::read(text, line, &mut self.transport) else { return };
         let prefixed = super::prefix::split(text);
         let host = prefixed.host.or(line.host().map(super::prefix::short_name)).or(host);
         let source = Source { file, line: number, host, rank: prefixed.rank };
         if line.level == Level::Warn {
-            self.hold(text, Scan::of(text), Some(sign), source)
+            self.hold(text, Scan::of(text), Some(event), source)
         } else {
-            self.tally.add(sign, source)
+            self.counter.add(event, source)
         }
     }
 
@@ -87,18 +87,18 @@ impl Logs {
         if scan.has_word && DENIAL.is_match(text) {
             let rest = DENIAL.replace_all(text, "");
             self.release(source.file);
-            return signature::sign(&rest).into_iter().for_each(|sign| self.tally.add(sign, source));
+            return signature::event(&rest).into_iter().for_each(|event| self.counter.add(event, source));
         }
-        let sign = match std::mem::take(&mut self.expects_warning) {
+        let event = match std::mem::take(&mut self.expects_warning) {
             // With no warning to print, PyTorch leaves that line empty.
             true if self.last_line + 1 >= source.line && !body.is_empty() && !body.starts_with("Exception raised") => {
-                Some(signature::warning_sign(text, body))
+                Some(signature::warning_event(text, body))
             }
-            _ => scan.has_word.then(|| signature::sign(text)).flatten(),
+            _ => scan.has_word.then(|| signature::event(text)).flatten(),
         };
         self.last_line = source.line;
         self.expects_warning = body.ends_with("Last error:");
-        let log = log_of(text, sign.is_some());
+        let log = log_of(text, event.is_some());
         if let Some(log) = log {
             self.others.entry(log).or_insert_with(|| (Origin::line(source.file, source.line), 0)).1 += 1;
             self.transport.version(text);
@@ -106,30 +106,30 @@ impl Logs {
         if let Some(held) = &mut self.held
             && held.line + 1 == source.line
             && (scan.has_word || held.scan.has_word || GAPS.iter().any(|gap| held.scan.runs_into(gap, body)))
-            && let Some(joined) = held.joined(body, sign.as_ref())
+            && let Some(joined) = held.joined(body, event.as_ref())
         {
-            held.sign = Some(joined);
+            held.event = Some(joined);
             return;
         }
         // The kernel's messages run over three lines and more, and only the first names the GPU.
         if body.starts_with("NVRM: ")
-            && let Some(held) = self.held.as_mut().filter(|held| held.sign.is_none() && held.text.contains("NVRM: "))
+            && let Some(held) = self.held.as_mut().filter(|held| held.event.is_none() && held.text.contains("NVRM: "))
             && !body.contains("GPU")
-            && sign.is_none()
+            && event.is_none()
         {
             held.text = format!("{} {body}", tail(&held.text));
             (held.scan, held.line) = (Scan::of(&held.text), source.line);
             return;
         }
         self.release(source.file);
-        if sign.is_some() || text.len() >= WRAPPED_FROM || log == Some(KERNEL_LOG) {
-            self.hold(text, scan, sign, source);
+        if event.is_some() || text.len() >= WRAPPED_FROM || log == Some(KERNEL_LOG) {
+            self.hold(text, scan, event, source);
         }
     }
 
-    /// Counts a sign that a table's reader found.
-    pub fn add(&mut self, sign: Sign, source: Source) {
-        self.tally.add(sign, source);
+    /// Counts an event that a table's reader found.
+    pub fn add(&mut self, event: LogEvent, source: Source) {
+        self.counter.add(event, source);
     }
 
     /// Results follow only on a start that worked.
@@ -146,18 +146,18 @@ impl Logs {
 
     /// Counts the line that was held back, now that nothing continues it.
     pub fn release(&mut self, file: &str) {
-        if let Some(Held { sign: Some(sign), line, host, rank, .. }) = self.held.take() {
-            self.tally.add(sign, Source { file, line, host: host.as_deref(), rank });
+        if let Some(Held { event: Some(event), line, host, rank, .. }) = self.held.take() {
+            self.counter.add(event, Source { file, line, host: host.as_deref(), rank });
         }
     }
 
     pub fn finish(self) -> Facts {
-        let mut facts = Facts { signs: self.tally.finish(), ..Facts::default() };
+        let mut facts = Facts { log_events: self.counter.finish(), ..Facts::default() };
         if let Some((origin, lines)) = self.nccl {
             let mut transport = self.transport.finish();
             transport.nodes = self.job.nodes(&transport);
-            for sign in self.job.signs(&transport, &facts) {
-                facts.add(origin.clone(), sign);
+            for event in self.job.events(&transport, &facts) {
+                facts.add(origin.clone(), event);
             }
             facts.add(origin.clone(), Recognised { tool: "NCCL log".into(), lines, finished: None });
             facts.add(origin, transport);
@@ -169,31 +169,33 @@ impl Logs {
             facts.add(origin, Recognised { tool: tool.into(), lines, finished: None });
         }
         // A machine without NVSwitches needs no fabric manager, so its failure to start is no fault.
-        if facts.signs.iter().any(|sign| sign.rule.is_none() && sign.meaning.contains("found no NVSwitch")) {
+        if facts.log_events.iter().any(|event| event.rule.is_none() && event.meaning.contains("found no NVSwitch")) {
             facts
-                .signs
-                .retain(|sign| sign.rule.as_deref() != Some("fabric-manager-down") || sign.meaning.contains("802"));
+                .log_events
+                .retain(|event| event.rule.as_deref() != Some("fabric-manager-down") || event.meaning.contains("802"));
         }
         facts
     }
 
-    fn hold(&mut self, text: &str, scan: Scan, sign: Option<Sign>, source: Source) {
-        let host = source.host.filter(|_| sign.is_some() || text.contains("NVRM: ")).map(String::from);
-        self.held = Some(Held { text: tail(text).into(), scan, sign, line: source.line, host, rank: source.rank });
+    fn hold(&mut self, text: &str, scan: Scan, event: Option<LogEvent>, source: Source) {
+        let host = source.host.filter(|_| event.is_some() || text.contains("NVRM: ")).map(String::from);
+        self.held = Some(Held { text: tail(text).into(), scan, event, line: source.line, host, rank: source.rank });
     }
 }
 
 impl Held {
-    /// The sign of this line and the next together, if it says more than each does alone.
-    fn joined(&self, next: &str, next_sign: Option<&Sign>) -> Option<Sign> {
-        let is_cause = |sign: &Sign| sign.rule.as_deref().is_some_and(|rule| rule != "nccl-error") && !sign.consequence;
-        let lacks_its_gpu = |sign: &Sign| sign.subject.is_none() && next.starts_with("NVRM: ") && self.sign.is_none();
-        if self.sign.as_ref().is_some_and(is_cause) || next_sign.is_some_and(|sign| !lacks_its_gpu(sign)) {
+    /// The event of this line and the next together, if it says more than each does alone.
+    fn joined(&self, next: &str, next_event: Option<&LogEvent>) -> Option<LogEvent> {
+        let is_cause =
+            |event: &LogEvent| event.rule.as_deref().is_some_and(|rule| rule != "nccl-error") && !event.consequence;
+        let lacks_its_gpu =
+            |event: &LogEvent| event.subject.is_none() && next.starts_with("NVRM: ") && self.event.is_none();
+        if self.event.as_ref().is_some_and(is_cause) || next_event.is_some_and(|event| !lacks_its_gpu(event)) {
             return None;
         }
         let next = &next[..next.floor_char_boundary(JOINED_BYTES)];
-        let mut joins = GAPS.iter().filter_map(|gap| signature::sign(&format!("{}{gap}{next}", self.text)));
-        joins.find(|sign| sign.rule.is_some() && (is_cause(sign) || self.sign.is_none()))
+        let mut joins = GAPS.iter().filter_map(|gap| signature::event(&format!("{}{gap}{next}", self.text)));
+        joins.find(|event| event.rule.is_some() && (is_cause(event) || self.event.is_none()))
     }
 }
 
@@ -201,7 +203,7 @@ fn tail(text: &str) -> &str {
     &text[text.ceil_char_boundary(text.len().saturating_sub(JOINED_BYTES))..]
 }
 
-fn log_of(text: &str, has_sign: bool) -> Option<&'static str> {
+fn log_of(text: &str, has_event: bool) -> Option<&'static str> {
     const KERNEL: [&str; 6] = ["NVRM: ", "nvidia-nvswitch", "Xid (", "AER: ", "DMAR: ", "AMD-Vi: "];
     const FABRIC_MANAGER: [&str; 4] = ["nv-fabricmanager[", "nvidia-fabricmanager", "OpenSM[", "] [tid "];
     static MARKS: LazyLock<AhoCorasick> = LazyLock::new(|| {
@@ -212,6 +214,6 @@ fn log_of(text: &str, has_sign: bool) -> Option<&'static str> {
     match MARKS.find(text) {
         Some(mark) if mark.pattern().as_usize() < KERNEL.len() => Some(KERNEL_LOG),
         Some(_) => Some("fabric manager log"),
-        None => (has_sign || text.starts_with("NCCL version 2.")).then_some("messages"),
+        None => (has_event || text.starts_with("NCCL version 2.")).then_some("messages"),
     }
 }

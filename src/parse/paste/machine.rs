@@ -3,17 +3,17 @@
 use super::tables::{
     Reader, {self},
 };
-use crate::model::{BusId, Fact, Facts, Gpu, GpuId, GpuIndex, Origin, Recognised, Sign};
+use crate::model::{BusId, Fact, Facts, Gpu, GpuId, GpuIndex, LogEvent, Origin, Recognised};
 
 /// More than any machine has. A larger number is not a GPU's.
-const MOST_GPUS: u32 = 256;
+const MAX_GPUS: u32 = 256;
 
 /// What the readers write on.
 #[derive(Default)]
 pub struct Sheet {
     pub facts: Facts,
-    /// Signs that need a table's context, with their line numbers.
-    pub signs: Vec<(u64, Sign)>,
+    /// Events that need a table's context, with their line numbers.
+    pub events: Vec<(u64, LogEvent)>,
     pub file: String,
     pub line: u64,
     /// The last command that was typed at a prompt.
@@ -29,14 +29,14 @@ impl Sheet {
         self.facts.add(self.origin(), fact);
     }
 
-    pub fn sign(&mut self, sign: Sign) {
-        self.signs.push((self.line, sign));
+    pub fn event(&mut self, event: LogEvent) {
+        self.events.push((self.line, event));
     }
 
     /// Notes a GPU that a CUDA program lists, under nvidia-smi's index if an earlier table gave one.
     pub fn cuda_device(&mut self, ordinal: GpuIndex, bus_id: Option<BusId>, name: &str) -> GpuIndex {
         let listed =
-            self.facts.gpus.iter().take(MOST_GPUS as usize).find(|gpu| bus_id.is_some() && gpu.bus_id == bus_id);
+            self.facts.gpus.iter().take(MAX_GPUS as usize).find(|gpu| bus_id.is_some() && gpu.bus_id == bus_id);
         let index = listed.and_then(|gpu| gpu.id.index()).unwrap_or(ordinal);
         self.add(Gpu { id: GpuId::Index(index), bus_id, name: Some(name.into()), ..Gpu::default() });
         index
@@ -58,7 +58,7 @@ impl Sheet {
 }
 
 pub fn gpu_index(text: &str) -> Option<GpuIndex> {
-    text.parse().ok().filter(|&index| index < MOST_GPUS).map(GpuIndex)
+    text.parse().ok().filter(|&index| index < MAX_GPUS).map(GpuIndex)
 }
 
 pub struct Machine {

@@ -23,11 +23,11 @@ use self::logs::Logs;
 use self::machine::Machine;
 use self::prefix::Prefixed;
 use super::nccl_log::Line;
-use crate::model::{Gap, Node, Origin};
+use crate::model::{Node, Origin, Unavailable};
 
 /// Tables become facts, so unlike logs they are read only up to a limit: about 20,000 rows.
-const MOST_TABLE_WORDS: usize = 300_000;
-const MOST_HOSTS_WITH_TABLES: usize = 2048;
+const MAX_TABLE_WORDS: usize = 300_000;
+const MAX_HOSTS_WITH_TABLES: usize = 2048;
 /// No tool writes a longer row.
 const LONGEST_ROW: usize = 2048;
 /// A row costs at least a word for so many bytes.
@@ -40,7 +40,7 @@ pub struct Paste {
     logs: Logs,
     sections: Vec<Section>,
     table_words: usize,
-    gaps: Vec<(Origin, Gap)>,
+    unavailable: Vec<(Origin, Unavailable)>,
 }
 
 /// What is known while one file is read.
@@ -55,7 +55,7 @@ struct File<'a> {
 }
 
 impl Paste {
-    /// A file that breaks off, as a cut gzip file does, is read as far as it goes, and the gap is noted.
+    /// A file that breaks off, as a cut gzip file does, is read as far as it goes, and the rest is noted as unread.
     pub fn read(&mut self, name: &str, source: impl Read) -> io::Result<()> {
         let mut file = File { name, machines: BTreeMap::new(), host: String::new(), is_full: false };
         let mut last = 0;
@@ -66,13 +66,13 @@ impl Paste {
         self.logs.end_file(name);
         for (host, mut machine) in file.machines {
             machine.end_output("");
-            self.take_signs(&mut machine, name, &host);
+            self.take_events(&mut machine, name, &host);
             if machine.sheet.facts != Default::default() {
                 self.sections.push(Section { host, file: name.into(), facts: machine.sheet.facts });
             }
         }
         match outcome {
-            Err(error) if last > 0 => self.gap(name, last, format!("it could not be read to its end: {error}")),
+            Err(error) if last > 0 => self.note_unread(name, last, format!("it could not be read to its end: {error}")),
             outcome => outcome?,
         }
         Ok(())
@@ -80,7 +80,7 @@ impl Paste {
 
     pub fn finish(self) -> Vec<Node> {
         let mut shared = self.logs.finish();
-        self.gaps.into_iter().for_each(|(origin, gap)| shared.add(origin, gap));
+        self.unavailable.into_iter().for_each(|(origin, missing)| shared.add(origin, missing));
         hosts::nodes(shared, self.sections)
     }
 
@@ -134,47 +134,47 @@ impl Paste {
     fn table_line(&mut self, file: &mut File, number: u64, prefixed: &Prefixed, command: Option<&str>) -> bool {
         let host = prefixed.host.unwrap_or(&file.host);
         if !file.is_full && !file.machines.contains_key(host) {
-            if file.machines.len() >= 2 * MOST_HOSTS_WITH_TABLES {
+            if file.machines.len() >= 2 * MAX_HOSTS_WITH_TABLES {
                 // Most hosts only ever write log lines.
                 file.machines.retain(|_, machine| !machine.sheet.facts.recognised.is_empty());
-                file.is_full = file.machines.len() > MOST_HOSTS_WITH_TABLES;
+                file.is_full = file.machines.len() > MAX_HOSTS_WITH_TABLES;
                 if file.is_full {
-                    self.gap(file.name, number, format!("it has tables of over {MOST_HOSTS_WITH_TABLES} hosts"));
+                    self.note_unread(file.name, number, format!("it has tables of over {MAX_HOSTS_WITH_TABLES} hosts"));
                 }
             }
             file.machines.insert(host.into(), Machine::new(file.name));
         }
         let mut in_table = false;
-        if let Some(machine) = file.machines.get_mut(host).filter(|_| self.table_words < MOST_TABLE_WORDS) {
+        if let Some(machine) = file.machines.get_mut(host).filter(|_| self.table_words < MAX_TABLE_WORDS) {
             match command {
                 Some(command) => machine.end_output(command),
                 None => in_table = prefixed.body.len() <= LONGEST_ROW && machine.read(number, prefixed.body),
             }
-            self.take_signs(machine, file.name, host);
+            self.take_events(machine, file.name, host);
         }
         if in_table {
             self.logs.note_result();
             self.table_words += prefixed.body.split(' ').count().max(prefixed.body.len() / BYTES_IN_A_WORD);
-            if self.table_words >= MOST_TABLE_WORDS {
-                self.gap(
+            if self.table_words >= MAX_TABLE_WORDS {
+                self.note_unread(
                     file.name,
                     number,
-                    format!("tables were read only up to the limit of {MOST_TABLE_WORDS} words"),
+                    format!("tables were read only up to the limit of {MAX_TABLE_WORDS} words"),
                 );
             }
         }
         in_table
     }
 
-    fn take_signs(&mut self, machine: &mut Machine, file: &str, host: &str) {
+    fn take_events(&mut self, machine: &mut Machine, file: &str, host: &str) {
         let host = Some(host).filter(|host| !host.is_empty());
-        for (line, sign) in machine.sheet.signs.drain(..) {
-            self.logs.add(sign, Source { file, line, host, rank: None });
+        for (line, event) in machine.sheet.events.drain(..) {
+            self.logs.add(event, Source { file, line, host, rank: None });
         }
     }
 
-    fn gap(&mut self, file: &str, line: u64, reason: String) {
-        self.gaps.push((Origin::line(file, line), Gap { source: file.into(), reason }));
+    fn note_unread(&mut self, file: &str, line: u64, reason: String) {
+        self.unavailable.push((Origin::line(file, line), Unavailable { source: file.into(), reason }));
     }
 }
 

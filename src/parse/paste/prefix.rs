@@ -12,7 +12,7 @@ pub struct Prefixed<'a> {
     pub body: &'a str,
 }
 
-const MOST_PREFIXES: usize = 12;
+const MAX_PREFIXES: usize = 12;
 
 fn regex(pattern: &str) -> Regex {
     Regex::new(&format!("(?-u){pattern}")).expect("the pattern is tested")
@@ -43,7 +43,7 @@ static OTHER: LazyLock<Regex> = LazyLock::new(|| {
 
 pub fn split(line: &str) -> Prefixed<'_> {
     let mut found = Prefixed { body: line, ..Prefixed::default() };
-    for _ in 0..MOST_PREFIXES {
+    for _ in 0..MAX_PREFIXES {
         let prefix = if let Some(syslog) = SYSLOG.find(found.body) {
             found.host = found.host.or(syslog.as_str().trim_end().rsplit(' ').nth(1).map(short_name));
             syslog

@@ -32,7 +32,7 @@ pub fn check(policy: &Policy) -> Result<(), Fault> {
         require(severity != Severity::Inconclusive, &[&"severity", id], || "expected fail, warn or info".into())?;
     }
     for (index, name) in policy.checks.required.iter().enumerate() {
-        let names = || rules::all().flat_map(|rule| rule.inspections).map(|inspection| inspection.name);
+        let names = || rules::all().flat_map(|rule| rule.checks).map(|check| check.name);
         require(names().contains(&name.as_str()), &[&"checks", &"required", &index], || {
             format!("there is no check `{name}`; the checks are {}", names().sorted().join(", "))
         })?;

@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use encoding_rs::Encoding;
 
 use super::{Found, Text, is_recorded, names};
-use crate::model::{Facts, NcclVersion, Setting, SlipKind};
+use crate::model::{Facts, NcclVersion, Setting, SyntaxErrorKind};
 use crate::parse::input::decode;
 
 const LONGEST_VALUE: usize = 1023;
@@ -30,7 +30,7 @@ pub fn read_as(version: Option<NcclVersion>, facts: &mut Facts) {
             .is_some_and(|(file, _)| file == path && file != "/etc/nccl.conf" && !file.ends_with("/.nccl.conf"))
     };
     facts.settings.retain(|setting| !is_unread(&setting.source));
-    facts.slips.retain(|slip| !is_unread(&slip.source) && slip.kind != SlipKind::UnreadableConf);
+    facts.syntax_errors.retain(|error| !is_unread(&error.source) && error.kind != SyntaxErrorKind::UnreadableConf);
     let mut taken = HashSet::new();
     facts.settings.iter_mut().for_each(|setting| setting.shadowed = !taken.insert(setting.name.clone()));
     facts.topology_files.retain(|file| !file.named_by.as_deref().is_some_and(is_unread));
@@ -50,26 +50,26 @@ pub(super) fn read(text: Text, mark: Option<&'static Encoding>, found: &mut Foun
             continue;
         }
         let source = text.place(text.first_line + index);
-        let slip = match mark {
-            Some(encoding) if encoding != encoding_rs::UTF_8 => Some(SlipKind::Utf16),
-            _ if exported => Some(SlipKind::ExportInConf),
-            _ if value.is_none() => Some(SlipKind::NoEqualsSign),
-            Some(_) if index == 0 => Some(SlipKind::ByteOrderMark),
-            _ if name == "NCCL_CONF_FILE" => Some(SlipKind::ConfNamesConf),
-            _ => (name != written).then_some(SlipKind::BlankInName),
+        let error = match mark {
+            Some(encoding) if encoding != encoding_rs::UTF_8 => Some(SyntaxErrorKind::Utf16),
+            _ if exported => Some(SyntaxErrorKind::ExportInConf),
+            _ if value.is_none() => Some(SyntaxErrorKind::NoEqualsSign),
+            Some(_) if index == 0 => Some(SyntaxErrorKind::ByteOrderMark),
+            _ if name == "NCCL_CONF_FILE" => Some(SyntaxErrorKind::ConfNamesConf),
+            _ => (name != written).then_some(SyntaxErrorKind::BlankInName),
         };
-        if let Some(kind) = slip {
-            found.slip(kind, name, source, Some(line));
+        if let Some(kind) = error {
+            found.error(kind, name, source, Some(line));
             continue;
         }
         let value = value.unwrap_or_default();
         let value = &value[..value.floor_char_boundary(LONGEST_VALUE)];
         let shadowed = first_values.contains_key(name);
         if *first_values.entry(name).or_insert(value) != value {
-            found.slip(SlipKind::Repeated, name, source.clone(), Some(line));
+            found.error(SyntaxErrorKind::Repeated, name, source.clone(), Some(line));
         }
         if line != raw && !shadowed {
-            found.slip(SlipKind::ConfCarriageReturn, name, source.clone(), Some(line));
+            found.error(SyntaxErrorKind::ConfCarriageReturn, name, source.clone(), Some(line));
         }
         let (name, value, text) = (name.into(), value.into(), Some(line.into()));
         found.set(Setting { name, value, source, shadowed, computed: false, text });

@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use super::lexer::{Lexer, Word};
 use super::{Found, Text, is_recorded, shell};
-use crate::model::{Setting, SlipKind};
+use crate::model::{Setting, SyntaxErrorKind};
 
 pub fn read(text: Text, found: &mut Found) -> Result<()> {
     let mut stage = Stage::default();
@@ -26,7 +26,7 @@ pub fn read(text: Text, found: &mut Found) -> Result<()> {
     let used: HashSet<_> =
         after_dollars.flat_map(|rest| rest.split(|c: char| !c.is_alphanumeric() && c != '_').next()).collect();
     for argument in stage.arguments.into_iter().filter(|argument| !used.contains(argument.name.as_str())) {
-        found.slip(SlipKind::BuildTimeOnly, &argument.name, argument.source, argument.text.as_deref());
+        found.error(SyntaxErrorKind::BuildTimeOnly, &argument.name, argument.source, argument.text.as_deref());
     }
     Ok(())
 }
@@ -101,8 +101,8 @@ fn env(text: Text, found: &mut Found) -> Result<Vec<Setting>> {
         // The old form, `ENV NAME the rest of the line`.
         let value = rest.iter().map(|word| word.value.as_str()).collect::<Vec<_>>().join(" ");
         if value.starts_with("= ") && is_recorded(&first.value) {
-            found.slip(
-                SlipKind::BlankAroundEquals,
+            found.error(
+                SyntaxErrorKind::BlankAroundEquals,
                 &first.value,
                 text.place(first.line),
                 Some(&format!("{} =", first.raw)),
@@ -116,7 +116,7 @@ fn env(text: Text, found: &mut Found) -> Result<Vec<Setting>> {
     if let (Some(stray), Some(setting)) = (rest.iter().find(|word| !word.value.contains('=')), settings.first()) {
         let shown = if matches!(stray.raw, "ENV" | "#") { stray.raw } else { "..." };
         let quoted = format!("ENV {} {shown}", setting.text.as_deref().unwrap_or_default());
-        found.slip(SlipKind::StrayWord, &setting.name, text.place(stray.line), Some(&quoted));
+        found.error(SyntaxErrorKind::StrayWord, &setting.name, text.place(stray.line), Some(&quoted));
     }
     Ok(settings)
 }

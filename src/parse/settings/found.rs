@@ -3,19 +3,19 @@
 use std::collections::{HashMap, HashSet};
 
 use super::{is_recorded, looks_secret};
-use crate::model::{Setting, Slip, SlipKind};
+use crate::model::{Setting, SyntaxError, SyntaxErrorKind};
 
 /// A line repeated more often than this adds nothing.
-const MOST_REPEATS: u8 = 8;
+const MAX_REPEATS: u8 = 8;
 const LONGEST_TEXT: usize = 160;
 
 #[derive(Debug, Default)]
 pub struct Found {
     pub settings: Vec<Setting>,
-    pub slips: Vec<Slip>,
+    pub syntax_errors: Vec<SyntaxError>,
     /// The values that were masked.
     pub secrets: Vec<String>,
-    repeats: HashMap<(Option<SlipKind>, String, String), u8>,
+    repeats: HashMap<(Option<SyntaxErrorKind>, String, String), u8>,
 }
 
 impl Found {
@@ -33,9 +33,14 @@ impl Found {
         Some(self.settings.len() - 1)
     }
 
-    pub fn slip(&mut self, kind: SlipKind, name: &str, source: String, text: Option<&str>) {
+    pub fn error(&mut self, kind: SyntaxErrorKind, name: &str, source: String, text: Option<&str>) {
         if is_recorded(name) && !self.is_surplus(Some(kind), name, "") {
-            self.slips.push(Slip { kind, name: name.into(), source, text: text.map(|text| quotable(name, text)) });
+            self.syntax_errors.push(SyntaxError {
+                kind,
+                name: name.into(),
+                source,
+                text: text.map(|text| quotable(name, text)),
+            });
         }
     }
 
@@ -51,14 +56,14 @@ impl Found {
 
     pub fn add(&mut self, mut other: Found) {
         self.settings.append(&mut other.settings);
-        self.slips.append(&mut other.slips);
+        self.syntax_errors.append(&mut other.syntax_errors);
         self.secrets.append(&mut other.secrets);
     }
 
-    fn is_surplus(&mut self, kind: Option<SlipKind>, name: &str, value: &str) -> bool {
+    fn is_surplus(&mut self, kind: Option<SyntaxErrorKind>, name: &str, value: &str) -> bool {
         let seen = self.repeats.entry((kind, name.into(), value.into())).or_default();
         *seen = seen.saturating_add(1);
-        *seen > MOST_REPEATS
+        *seen > MAX_REPEATS
     }
 }
 

@@ -7,7 +7,7 @@ use crate::model::Setting;
 
 const NO_BREAK_SPACE: char = '\u{a0}';
 /// A line's words are all held at once.
-const MOST_WORDS: usize = 200_000;
+const MAX_WORDS: usize = 200_000;
 
 #[derive(Debug, Clone, Default)]
 pub struct Word<'a> {
@@ -140,8 +140,8 @@ impl<'a> Lexer<'a> {
     fn word(&mut self) -> Result<Word<'a>> {
         self.words_on_line += 1;
         ensure!(
-            self.words_on_line <= MOST_WORDS,
-            "{}: the line is over the limit of {MOST_WORDS} words",
+            self.words_on_line <= MAX_WORDS,
+            "{}: the line is over the limit of {MAX_WORDS} words",
             self.text.place(self.line)
         );
         let (start, mut word) = (self.rest, Word { line: self.line, ..Word::default() });

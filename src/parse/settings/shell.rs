@@ -8,7 +8,7 @@ use super::kind::is_launcher;
 use super::lexer::{Command, Lexer, Word};
 use super::variables::{Variables, is_name_character};
 use super::{Found, Text, conf, is_recorded, names};
-use crate::model::{Setting, SlipKind};
+use crate::model::{Setting, SyntaxErrorKind};
 
 const KEYWORDS: &[&str] = &["if", "then", "else", "elif", "fi", "do", "while", "until", "!", "{", "}", "time", "$"];
 /// These start no job, and their arguments are not settings.
@@ -23,19 +23,19 @@ const RELAYS: &[&str] = &["ssh", "pdsh", "clush", "eval"];
 const PASSING: &[&str] = &["--env", "--export", "-e", "-x"];
 const SCRIPT_FILES: &[&str] = &[".sh", ".sbatch", ".slurm", ".pbs", "bashrc", "zshrc", "profile"];
 /// How far scripts within scripts are followed.
-const DEEPEST: u8 = 3;
+const MAX_DEPTH: u8 = 3;
 
 /// A whole file, whose line ends and encoding matter to a shell as well.
 pub fn read_file(text: Text, bytes: &[u8], found: &mut Found) -> Result<()> {
     Script { variables: Variables::of(text.body), ..Script::new(text, found, 0) }.run()?;
     let Some(first) = found.settings.first().cloned() else { return Ok(()) };
     let kind = match encoding_rs::Encoding::for_bom(bytes) {
-        Some((encoding, _)) if encoding != encoding_rs::UTF_8 => SlipKind::Utf16,
-        _ if text.body.contains("\r\n") => SlipKind::ShellCarriageReturn,
-        Some(_) if first.source == text.place(1) => SlipKind::ByteOrderMark,
+        Some((encoding, _)) if encoding != encoding_rs::UTF_8 => SyntaxErrorKind::Utf16,
+        _ if text.body.contains("\r\n") => SyntaxErrorKind::ShellCarriageReturn,
+        Some(_) if first.source == text.place(1) => SyntaxErrorKind::ByteOrderMark,
         _ => return Ok(()),
     };
-    found.slip(kind, &first.name, first.source, first.text.as_deref());
+    found.error(kind, &first.name, first.source, first.text.as_deref());
     Ok(())
 }
 
@@ -45,7 +45,7 @@ pub fn read(text: Text, found: &mut Found) -> Result<()> {
 
 /// A Dockerfile's `RUN`, of which only the conf files that it writes outlast the build.
 pub fn read_build_step(text: Text, found: &mut Found) {
-    let mut script = Script { building: true, ..Script::new(text, found, DEEPEST) };
+    let mut script = Script { building: true, ..Script::new(text, found, MAX_DEPTH) };
     // The step may be in another language altogether.
     let _ = script.run();
 }
@@ -89,9 +89,9 @@ impl<'a> Script<'a> {
             };
             commands.iter().for_each(|command| self.command(command, written));
         }
-        let kind = if self.building { SlipKind::BuildTimeOnly } else { SlipKind::NotExported };
+        let kind = if self.building { SyntaxErrorKind::BuildTimeOnly } else { SyntaxErrorKind::NotExported };
         for setting in std::mem::take(&mut self.waiting).into_values().flatten() {
-            self.slip(kind, setting);
+            self.error(kind, setting);
         }
         Ok(())
     }
@@ -109,7 +109,7 @@ impl<'a> Script<'a> {
         let mut assigned = self.settings(assignments);
         if command.has_no_break_space && !BYSTANDERS.contains(&program) {
             let first = self.settings(&command.words).into_iter().next();
-            first.into_iter().for_each(|setting| self.slip(SlipKind::NoBreakSpace, setting));
+            first.into_iter().for_each(|setting| self.error(SyntaxErrorKind::NoBreakSpace, setting));
         }
         if !matches!(program, "echo" | "printf") {
             command.words.iter().filter(|word| word.computed).for_each(|word| self.note_uses(word));
@@ -122,7 +122,7 @@ impl<'a> Script<'a> {
             }
             // A blank after the `\` that should have joined the next line.
             " " | "\t" => assigned.into_iter().for_each(|setting| self.assign(setting)),
-            "//" => assigned.into_iter().for_each(|setting| self.slip(SlipKind::SlashComment, setting)),
+            "//" => assigned.into_iter().for_each(|setting| self.error(SyntaxErrorKind::SlashComment, setting)),
             "export" => self.export(arguments),
             "declare" | "typeset" | "local" | "readonly" if has_flag('x') => self.export(arguments),
             "declare" | "typeset" | "local" | "readonly" => {
@@ -140,7 +140,7 @@ impl<'a> Script<'a> {
             _ if BYSTANDERS.contains(&program) => {}
             _ if self.blank_around_equals(words) => {}
             _ if program.parse::<u64>().is_ok() && assigned.last().is_some_and(|last| last.value.is_empty()) => {
-                assigned.pop().into_iter().for_each(|setting| self.slip(SlipKind::BlankAroundEquals, setting));
+                assigned.pop().into_iter().for_each(|setting| self.error(SyntaxErrorKind::BlankAroundEquals, setting));
             }
             _ if self.building => self.waiting.clear(),
             _ => {
@@ -188,7 +188,9 @@ impl<'a> Script<'a> {
                 let named = Word { computed: true, ..word.clone() }.setting(self.text, &format!("{value}=${value}"));
                 passed.extend(named.filter(|_| is_typo).map(|named| Setting { text: Some(value.into()), ..named }));
             } else if is_passed && is_cut_short(word, words.get(index + 1)) {
-                word.setting(self.text, value).into_iter().for_each(|it| self.slip(SlipKind::BlankAroundEquals, it));
+                word.setting(self.text, value)
+                    .into_iter()
+                    .for_each(|it| self.error(SyntaxErrorKind::BlankAroundEquals, it));
             } else {
                 passed.extend(word.setting(self.text, value.strip_prefix("-e").unwrap_or(value)));
             }
@@ -213,7 +215,7 @@ impl<'a> Script<'a> {
         let is_command = |first: &str| {
             first.starts_with('-') || first.contains('=') || ["export", "env"].contains(&first) || is_launcher(first)
         };
-        if self.depth < DEEPEST && value.contains('=') && words.next().is_some_and(is_command) {
+        if self.depth < MAX_DEPTH && value.contains('=') && words.next().is_some_and(is_command) {
             // Bare assignments are kept for `env $NAME`.
             let script = Script::new(self.text.part(word.line, value), self.found, self.depth + 1);
             let _ = Script { exports_all: true, ..script }.run();
@@ -221,7 +223,7 @@ impl<'a> Script<'a> {
     }
 
     fn descend(&mut self, line: usize, script: &str) {
-        if self.depth < DEEPEST {
+        if self.depth < MAX_DEPTH {
             // A string that does not parse was not a script after all.
             let _ = Script::new(self.text.part(line, script), self.found, self.depth + 1).run();
         }
@@ -242,14 +244,14 @@ impl<'a> Script<'a> {
             self.own_variable(word);
             // `export $NAME=1` exports whatever NAME holds.
             let expanded = word.raw.strip_prefix('$').and_then(|rest| word.setting(self.text, rest));
-            expanded.into_iter().for_each(|setting| self.slip(SlipKind::NotExported, setting));
+            expanded.into_iter().for_each(|setting| self.error(SyntaxErrorKind::NotExported, setting));
             match word.setting(self.text, &word.value).map(|setting| self.variables.resolve(setting)) {
                 Some(setting) if word.raw.ends_with(['=', ',']) && next.is_some_and(|next| !is_assignment(next)) => {
-                    self.slip(SlipKind::BlankAroundEquals, setting);
+                    self.error(SyntaxErrorKind::BlankAroundEquals, setting);
                 }
                 Some(setting) => {
                     if next.is_some_and(|next| next.raw.starts_with("//")) {
-                        self.slip(SlipKind::SlashCommentAfterExport, setting.clone());
+                        self.error(SyntaxErrorKind::SlashCommentAfterExport, setting.clone());
                     }
                     self.waiting.remove(&setting.name);
                     self.publish(setting);
@@ -305,7 +307,7 @@ impl<'a> Script<'a> {
         let slipped = next.raw.starts_with('=') && is_recorded(name.raw);
         if slipped {
             let text = format!("{} {}", name.raw, next.raw);
-            self.found.slip(SlipKind::BlankAroundEquals, name.raw, self.text.place(name.line), Some(&text));
+            self.found.error(SyntaxErrorKind::BlankAroundEquals, name.raw, self.text.place(name.line), Some(&text));
         }
         slipped
     }
@@ -320,8 +322,8 @@ impl<'a> Script<'a> {
         words.iter().filter_map(|word| Some(self.variables.resolve(word.setting(self.text, &word.value)?))).collect()
     }
 
-    fn slip(&mut self, kind: SlipKind, setting: Setting) {
-        self.found.slip(kind, &setting.name, setting.source, setting.text.as_deref());
+    fn error(&mut self, kind: SyntaxErrorKind, setting: Setting) {
+        self.found.error(kind, &setting.name, setting.source, setting.text.as_deref());
     }
 }
 

@@ -6,7 +6,7 @@ use proptest::test_runner::{Config, RngSeed};
 
 use super::*;
 
-/// `LINE NAME=value` for each setting, with `~` before a shadowed one and `?` before a computed one; then the slips.
+/// `LINE NAME=value` for each setting, with `~` before a shadowed one and `?` before a computed one; then the syntax errors.
 fn read(file: &str, text: &str) -> Vec<String> {
     let found = parse(file, text.as_bytes(), Kind::of(Path::new(file), text.as_bytes())).unwrap();
     let line = |source: &str| source.rsplit(':').next().unwrap().to_owned();
@@ -20,7 +20,9 @@ fn read(file: &str, text: &str) -> Vec<String> {
         };
         format!("{} {mark}{}={}", line(&setting.source), setting.name, setting.value)
     });
-    settings.chain(found.slips.iter().map(|slip| format!("{} {:?}", line(&slip.source), slip.kind))).collect()
+    settings
+        .chain(found.syntax_errors.iter().map(|error| format!("{} {:?}", line(&error.source), error.kind)))
+        .collect()
 }
 
 #[test]
@@ -130,8 +132,8 @@ fn a_dump_is_known_with_its_prompt_or_labels_and_other_text_is_no_dump() {
 }
 
 #[test]
-fn a_shells_pitfalls_are_slips() {
-    for (script, slip) in [
+fn a_shells_pitfalls_are_syntax_errors() {
+    for (script, error) in [
         ("NCCL_A=1 //note", "1 SlashComment"),
         ("NCCL_A = 1", "1 BlankAroundEquals"),
         ("NCCL_A= 1", "1 BlankAroundEquals"),
@@ -145,7 +147,7 @@ fn a_shells_pitfalls_are_slips() {
         ("export\u{a0}NCCL_A=1", "1 NoBreakSpace"),
         ("export NCCL_A=1\r\n", "1 ShellCarriageReturn"),
     ] {
-        assert_eq!(read("job.sh", script).last().unwrap(), slip, "{script}");
+        assert_eq!(read("job.sh", script).last().unwrap(), error, "{script}");
     }
 }
 
@@ -288,7 +290,7 @@ proptest! {
     fn no_text_panics_or_leaks_a_secret(text in fragments()) {
         for &kind in Kind::value_variants() {
             let kept = match parse("f", text.as_bytes(), kind) {
-                Ok(found) => format!("{:?} {:?}", found.settings, found.slips),
+                Ok(found) => format!("{:?} {:?}", found.settings, found.syntax_errors),
                 Err(error) => error.to_string(),
             };
             prop_assert!(!kept.contains("hunter2"), "{kind:?}: {kept}");

@@ -33,16 +33,16 @@ pub struct DeviceList<'a> {
 }
 
 impl<'a> DeviceList<'a> {
-    pub const MOST_HCAS: usize = 32;
-    pub const MOST_INTERFACES: usize = 16;
+    pub const MAX_HCAS: usize = 32;
+    pub const MAX_INTERFACES: usize = 16;
 
     pub fn hcas(value: &'a str) -> Self {
-        Self::new(value, Self::MOST_HCAS)
+        Self::new(value, Self::MAX_HCAS)
     }
 
     /// `None` for a value under two characters, which NCCL ignores.
     pub fn interfaces(value: &'a str) -> Option<Self> {
-        (value.len() > 1).then(|| Self::new(value, Self::MOST_INTERFACES))
+        (value.len() > 1).then(|| Self::new(value, Self::MAX_INTERFACES))
     }
 
     fn new(value: &'a str, most: usize) -> Self {

@@ -6,9 +6,9 @@ use anyhow::{Result, anyhow, ensure};
 use saphyr_parser::{Event, Parser, ScalarStyle};
 
 use super::{Found, Text, conf, is_recorded, shell};
-use crate::model::{Setting, SlipKind};
+use crate::model::{Setting, SyntaxErrorKind};
 
-const DEEPEST: usize = 64;
+const MAX_DEPTH: usize = 64;
 
 #[derive(Clone)]
 struct Scalar {
@@ -43,7 +43,7 @@ pub fn read(text: Text, found: &mut Found) -> Result<()> {
             + usize::from(matches!(event, Event::Scalar(_, ScalarStyle::Literal | ScalarStyle::Folded, ..)));
         match event {
             Event::MappingStart(..) | Event::SequenceStart(..) => {
-                ensure!(open.len() < DEEPEST, "{}: nested over the limit of {DEEPEST} deep", text.place(line));
+                ensure!(open.len() < MAX_DEPTH, "{}: nested over the limit of {MAX_DEPTH} deep", text.place(line));
                 let under = open.last_mut().and_then(|level| level.next_key("")).unwrap_or_default();
                 open.push(Level { is_mapping: matches!(event, Event::MappingStart(..)), under, ..Level::default() });
             }
@@ -115,7 +115,7 @@ fn entry(text: Text, level: Level, found: &mut Found) -> Option<usize> {
     let is_number = value.value.parse::<f64>().is_ok_and(f64::is_finite);
     if value.plain && (is_number || is_word(["true", "false", "yes", "no", "on", "off"])) {
         let written = format!("value: {}", value.value);
-        found.slip(SlipKind::UnquotedValue, &name.value, text.place(value.line), Some(&written));
+        found.error(SyntaxErrorKind::UnquotedValue, &name.value, text.place(value.line), Some(&written));
     }
     found.set(setting(text, &name.value, &Scalar { line: name.line, ..value }))
 }

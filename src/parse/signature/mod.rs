@@ -6,42 +6,42 @@ mod xid;
 use itertools::Itertools;
 
 pub use self::table::Scan;
-use crate::model::{Severity, Sign};
+use crate::model::{LogEvent, Severity};
 
 /// Starts the meaning of a warning that the table does not know.
 pub const UNKNOWN_WARNING: &str = "NCCL warned: ";
-/// How much of a line a sign keeps.
+/// How much of a line an event keeps.
 const QUOTED_BYTES: usize = 400;
 
 /// For one message of the kernel log, which may span lines.
-pub fn kernel_sign(text: &str) -> Option<Sign> {
-    sign(&text.split_whitespace().join(" "))
+pub fn kernel_event(text: &str) -> Option<LogEvent> {
+    event(&text.split_whitespace().join(" "))
 }
 
 /// For a line whose runs of white space are single spaces.
-pub fn sign(line: &str) -> Option<Sign> {
+pub fn event(line: &str) -> Option<LogEvent> {
     xid::find(line).or_else(|| table::find(line, false))
 }
 
 /// For a line at NCCL's INFO level.
-pub fn info_sign(line: &str) -> Option<Sign> {
+pub fn info_event(line: &str) -> Option<LogEvent> {
     table::find(line, true)
 }
 
 /// For a line that holds one of NCCL's warnings, which counts even if it is not known.
-pub fn warning_sign(line: &str, message: &str) -> Sign {
+pub fn warning_event(line: &str, message: &str) -> LogEvent {
     let reports_a_failure = ["fail", "Fail", "rror", "RROR"].iter().any(|word| message.contains(word));
-    table::find(line, false).unwrap_or_else(|| Sign {
+    table::find(line, false).unwrap_or_else(|| LogEvent {
         rule: Some("nccl-error".into()),
         severity: Some(if reports_a_failure { Severity::Fail } else { Severity::Warn }),
         meaning: format!("{UNKNOWN_WARNING}{}", quoted(message)),
-        ..sign_of(line)
+        ..event_of(line)
     })
 }
 
-/// A sign that quotes the line and means nothing yet.
-pub fn sign_of(line: &str) -> Sign {
-    Sign { text: quoted(line), count: 1, ..Sign::default() }
+/// An event that quotes the line and means nothing yet.
+pub fn event_of(line: &str) -> LogEvent {
+    LogEvent { text: quoted(line), count: 1, ..LogEvent::default() }
 }
 
 fn quoted(text: &str) -> String {
@@ -55,13 +55,13 @@ mod tests {
 
     #[test]
     fn a_wrapped_kernel_message_names_its_gpu() {
-        let sign = kernel_sign(
+        let event = kernel_event(
             "NVRM: The NVIDIA GPU 0000:3b:00.0\nNVRM: (PCI ID: 10de:2330) installed in this system has\n\
              NVRM: fallen off the bus and is not responding to commands.",
         )
         .unwrap();
-        assert_eq!(sign.rule.as_deref(), Some("gpu-lost"));
-        assert_eq!(sign.subject.unwrap().to_string(), "gpu:0000:3b:00.0");
+        assert_eq!(event.rule.as_deref(), Some("gpu-lost"));
+        assert_eq!(event.subject.unwrap().to_string(), "gpu:0000:3b:00.0");
     }
 
     #[test]
@@ -72,7 +72,7 @@ mod tests {
             "DMAR: DRHD base: 0x000000d37fc000 flags: 0x0",
             "pcieport 0000:3a:00.0: AER: enabled with IRQ 31",
         ] {
-            assert_eq!(kernel_sign(text), None, "{text}");
+            assert_eq!(kernel_event(text), None, "{text}");
         }
     }
 }

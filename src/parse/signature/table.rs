@@ -8,7 +8,7 @@ use aho_corasick::{Anchored, Input};
 use regex::{Captures, Regex, RegexBuilder};
 use serde::Deserialize;
 
-use crate::model::{BusId, GpuId, GpuIndex, Part, Severity, Sign};
+use crate::model::{BusId, GpuId, GpuIndex, LogEvent, Part, Severity};
 
 #[derive(Clone, Copy, PartialEq, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -106,11 +106,11 @@ impl Scan {
     }
 }
 
-pub fn find(line: &str, at_info_level: bool) -> Option<Sign> {
-    first_match(line, at_info_level).map(|(_, sign)| sign)
+pub fn find(line: &str, at_info_level: bool) -> Option<LogEvent> {
+    first_match(line, at_info_level).map(|(_, event)| event)
 }
 
-fn first_match(line: &str, at_info_level: bool) -> Option<(usize, Sign)> {
+fn first_match(line: &str, at_info_level: bool) -> Option<(usize, LogEvent)> {
     let table = &*TABLE;
     let words = table.words.try_find_overlapping_iter(Input::new(line)).ok()?;
     let mut candidates: Vec<usize> =
@@ -121,7 +121,7 @@ fn first_match(line: &str, at_info_level: bool) -> Option<(usize, Sign)> {
 }
 
 impl Signature {
-    fn read(&self, line: &str, at_info_level: bool) -> Option<Sign> {
+    fn read(&self, line: &str, at_info_level: bool) -> Option<LogEvent> {
         if at_info_level && !self.info && self.kind != Kind::Harmless {
             return None;
         }
@@ -131,7 +131,7 @@ impl Signature {
             _ => None,
         };
         let address = |owner| (self.bus == Some(owner)).then(|| bus_id(line)).flatten();
-        Some(Sign {
+        Some(LogEvent {
             rule: self.rule.clone(),
             severity: match self.kind {
                 Kind::Fail | Kind::Consequence => Some(Severity::Fail),
@@ -142,7 +142,7 @@ impl Signature {
             meaning: self.meaning.clone(),
             subject: named.or_else(|| address(Owner::Gpu).map(|bus| Part::Gpu(GpuId::Bus(bus)))),
             device: address(Owner::Device),
-            ..super::sign_of(line)
+            ..super::event_of(line)
         })
     }
 

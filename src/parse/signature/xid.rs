@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use regex::Regex;
 
 use crate::model::Severity::{Fail, Warn};
-use crate::model::{GpuId, Part, Severity, Sign};
+use crate::model::{GpuId, LogEvent, Part, Severity};
 
 /// Codes, their rule and severity (none for a harmless one), and their meaning.
 type Row = (&'static [u32], Option<(&'static str, Severity)>, &'static str);
@@ -65,7 +65,7 @@ const SXIDS: &[Row] = &[
 const FATAL_SXID: Row = (&[], Some(("nvswitch-error", Fail)), "a fatal NVSwitch error");
 const OTHER_SXID: Row = (&[], Some(("nvswitch-error", Warn)), "an NVSwitch error");
 
-pub fn find(line: &str) -> Option<Sign> {
+pub fn find(line: &str) -> Option<LogEvent> {
     static XID: LazyLock<Regex> = LazyLock::new(|| {
         // The second form is the Kubernetes device plugin's.
         Regex::new(r"(?i-u)\b(S?)Xid(?: ?\((?:PCI:)?([0-9a-f:.]*)[ -(*-~]{0,32}\) ?: ?|CriticalError: Xid=)([0-9]+)")
@@ -74,12 +74,12 @@ pub fn find(line: &str) -> Option<Sign> {
     let groups = XID.captures(line)?;
     let (code, rest) = (groups[3].parse().ok()?, line[groups.get(0)?.end()..].to_ascii_lowercase());
     if !groups[1].is_empty() {
-        return sxid(code, &rest).map(|row| sign("SXid", code, row, line));
+        return sxid(code, &rest).map(|row| event("SXid", code, row, line));
     }
     let earlier = || rest.split_once("previous xid ")?.1.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok();
     let code = if code == CLEAN_UP { earlier().unwrap_or(code) } else { code };
     let subject = groups.get(2).and_then(|bus| bus.as_str().parse().ok()).map(|bus| Part::Gpu(GpuId::Bus(bus)));
-    Some(Sign { subject, xid: Some(code), ..sign("Xid", code, xid(code, &rest), line) })
+    Some(LogEvent { subject, xid: Some(code), ..event("Xid", code, xid(code, &rest), line) })
 }
 
 fn xid(code: u32, rest: &str) -> Row {
@@ -109,12 +109,12 @@ fn row(table: &[Row], code: u32) -> Option<Row> {
     table.iter().find(|(codes, ..)| codes.contains(&code)).copied()
 }
 
-fn sign(kind: &str, code: u32, (_, verdict, meaning): Row, line: &str) -> Sign {
-    Sign {
+fn event(kind: &str, code: u32, (_, verdict, meaning): Row, line: &str) -> LogEvent {
+    LogEvent {
         rule: verdict.map(|(rule, _)| rule.into()),
         severity: verdict.map(|(_, severity)| severity),
         meaning: format!("{kind} {code}, {meaning}"),
-        ..super::sign_of(line)
+        ..super::event_of(line)
     }
 }
 
@@ -123,8 +123,8 @@ mod tests {
     use super::*;
 
     fn verdict(line: &str) -> Option<(String, Severity)> {
-        let sign = find(line).unwrap();
-        sign.rule.zip(sign.severity)
+        let event = find(line).unwrap();
+        event.rule.zip(event.severity)
     }
 
     #[test]

@@ -7,11 +7,11 @@ use crate::model::{BusId, NcclVersion};
 pub struct Dialect(pub Option<NcclVersion>);
 
 impl Dialect {
-    pub const MOST_ATTRIBUTES: usize = 16;
+    pub const MAX_ATTRIBUTES: usize = 16;
     pub const LONGEST_VALUE: usize = 253;
     pub const LONGEST_WORD: usize = 253;
     /// In any release.
-    pub const MOST_ELEMENTS_EVER: usize = 1023;
+    pub const MAX_ELEMENTS_EVER: usize = 1023;
 
     fn since(self, minor: u32, patch: u32) -> bool {
         self.0.is_none_or(|version| version >= NcclVersion::new(2, minor, patch))
@@ -27,7 +27,7 @@ impl Dialect {
     }
 
     pub fn most_elements(self) -> usize {
-        if self.since(21, 5) { 255 } else { Self::MOST_ELEMENTS_EVER }
+        if self.since(21, 5) { 255 } else { Self::MAX_ELEMENTS_EVER }
     }
 
     pub fn most_children(self) -> usize {

@@ -12,9 +12,9 @@ pub struct Repair {
 /// Makes only the changes whose meaning is certain. Whatever else is wrong stays for `lint` to find.
 pub fn repair(text: &str, dialect: Dialect) -> Result<Repair, TooDeep> {
     // Edits may overlap, and one may uncover the next flaw.
-    const MOST_PASSES: usize = 8;
+    const MAX_PASSES: usize = 8;
     let mut repair = Repair { text: text.into(), mended: BTreeSet::new() };
-    for _ in 0..MOST_PASSES {
+    for _ in 0..MAX_PASSES {
         let (document, notes) = examine(&repair.text, dialect)?;
         let mut edits = notes.edits;
         // Turning some other file into comments would make it load, and mend nothing.

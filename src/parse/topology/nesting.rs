@@ -8,7 +8,7 @@ use super::notes::{Notes, line_number};
 use super::tag::Tag;
 use super::{Dialect, Document, Element, Flaw, Span};
 
-const DEEPEST: usize = 64;
+const MAX_DEPTH: usize = 64;
 const NAMES: [&str; 9] = ["system", "cpu", "pci", "gpu", "nic", "net", "nvlink", "c2c", "pcilink"];
 
 #[derive(Debug, PartialEq)]
@@ -18,7 +18,7 @@ pub struct TooDeep {
 
 impl fmt::Display for TooDeep {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "at line {} it is nested deeper than the limit of {DEEPEST} elements", self.line)
+        write!(f, "at line {} it is nested deeper than the limit of {MAX_DEPTH} elements", self.line)
     }
 }
 
@@ -95,7 +95,7 @@ impl<'a> Nesting<'a> {
     }
 
     fn open_element(&mut self, tag: Tag<'a>, indent: Option<&'a str>, notes: &mut Notes) -> Result<(), TooDeep> {
-        if self.open.len() == DEEPEST {
+        if self.open.len() == MAX_DEPTH {
             return Err(TooDeep { line: line_number(self.document.text, tag.span.start) });
         }
         let head = tag.span.start..tag.name_span.end;
@@ -105,7 +105,7 @@ impl<'a> Nesting<'a> {
             self.count(&head, notes);
             let parent = self.open.last().and_then(|parent| parent.index);
             let elements = &mut self.document.elements;
-            if elements.len() < Dialect::MOST_ELEMENTS_EVER {
+            if elements.len() < Dialect::MAX_ELEMENTS_EVER {
                 index = Some(elements.len());
                 parent.into_iter().for_each(|parent| elements[parent].children.extend(index));
                 elements.push(Element { name, span: head, attributes: tag.attributes, parent, children: Vec::new() });

@@ -36,9 +36,9 @@ pub struct Notes<'a> {
     pub edits: Vec<Edit>,
 }
 
-const MOST_SPOTS: usize = 12;
+const MAX_SPOTS: usize = 12;
 /// A repair takes several passes, so the rest wait for the next.
-const MOST_EDITS: usize = 100_000;
+const MAX_EDITS: usize = 100_000;
 
 fn line_around(text: &str, offset: usize) -> Span {
     let (before, after) = text.as_bytes().split_at(offset.min(text.len()));
@@ -84,7 +84,7 @@ impl<'a> Notes<'a> {
     /// Mends the flaw just noted, at a place other than its mark.
     pub fn edit(&mut self, flaw: Flaw, span: Span, with: impl Into<Cow<'static, str>>) {
         self.groups.entry(flaw).and_modify(|group| group.mendable += 1);
-        if self.edits.len() < MOST_EDITS {
+        if self.edits.len() < MAX_EDITS {
             self.edits.push(Edit { flaw, span, with: with.into() });
         }
     }
@@ -93,7 +93,7 @@ impl<'a> Notes<'a> {
         let group = self.groups.entry(flaw).or_insert(Group { flaw, count: 0, mendable: 0, spots: Vec::new() });
         group.count += 1;
         let on_its_line = |spot: &Spot| (spot.line.start..=spot.line.end).contains(&span.start);
-        if group.spots.len() < MOST_SPOTS && !group.spots.iter().any(on_its_line) {
+        if group.spots.len() < MAX_SPOTS && !group.spots.iter().any(on_its_line) {
             let wording = flaw.wording();
             group.spots.push(Spot {
                 line: line_around(self.text, span.start),

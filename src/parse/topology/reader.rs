@@ -57,7 +57,7 @@ fn shown(bytes: &[u8]) -> std::borrow::Cow<'_, str> {
 
 impl<'a> Reader<'a> {
     fn elements(&mut self) -> Outcome<()> {
-        const DEEPEST: usize = 1 << 16;
+        const MAX_DEPTH: usize = 1 << 16;
         let (mut open, mut loaded) = (Vec::<Open>::new(), 0);
         while let Some(tag) = self.tag()? {
             if let Some(parent) = open.pop_if(|_| tag.closes) {
@@ -76,7 +76,7 @@ impl<'a> Reader<'a> {
                 loaded += 1;
                 self.admit(&tag, open.last_mut(), loaded)?;
             }
-            if open.len() == DEEPEST {
+            if open.len() == MAX_DEPTH {
                 return Err("a stack overflow".into());
             } else if !tag.empty {
                 open.push(Open { name: tag.name, known_as, children: 0 });
@@ -128,7 +128,7 @@ impl<'a> Reader<'a> {
         let mut attributes = 0;
         while end == b' ' {
             let word = self.word(true)?;
-            if word.text == b"version" && attributes < Dialect::MOST_ATTRIBUTES {
+            if word.text == b"version" && attributes < Dialect::MAX_ATTRIBUTES {
                 tag.version.get_or_insert(word.value);
             }
             (attributes, end) = (attributes + 1, word.end);

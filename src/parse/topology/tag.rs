@@ -54,7 +54,7 @@ pub fn read<'a>(scanner: &mut Scanner<'a>) -> Tag<'a> {
         slots += text[gap.clone()].matches(' ').count().max(1);
         check_gap(scanner, gap, " ", false);
         match attribute(scanner) {
-            Some(dropped) if slots > Dialect::MOST_ATTRIBUTES => {
+            Some(dropped) if slots > Dialect::MAX_ATTRIBUTES => {
                 scanner.notes.add(Flaw::TooManyAttributes, dropped.key_span);
             }
             kept => tag.attributes.extend(kept),

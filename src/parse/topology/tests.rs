@@ -49,7 +49,7 @@ fn what_nccl_reads_as_meant_has_no_flaw() {
 }
 
 #[test]
-fn each_slip_is_found_on_its_line_and_mended_exactly() {
+fn each_error_is_found_on_its_line_and_mended_exactly() {
     use Flaw::*;
     for (from, to, rejected, flaw, line) in [
         ("  <cpu numaid=\"1\"", "\u{a0}\u{a0}<cpu numaid=\"1\"", true, NoBreakSpace, 9),

@@ -14,7 +14,7 @@ const LEFT: f64 = 40.0;
 const RIGHT: f64 = 318.0;
 const TOP: f64 = 10.0;
 const BOTTOM: f64 = 168.0;
-const MOST_CHARTS: usize = 24;
+const MAX_CHARTS: usize = 24;
 
 pub struct Chart {
     pub title: String,
@@ -55,7 +55,7 @@ pub fn charts(node: &Node, speed: &Speed) -> Vec<Chart> {
             .or_default()
             .insert(result.bytes, result);
     }
-    charts.values().take(MOST_CHARTS).filter_map(|curves| chart(curves, speed)).collect()
+    charts.values().take(MAX_CHARTS).filter_map(|curves| chart(curves, speed)).collect()
 }
 
 fn chart(curves: &Curves, speed: &Speed) -> Option<Chart> {
@@ -99,7 +99,7 @@ fn chart(curves: &Curves, speed: &Speed) -> Option<Chart> {
         title: format!("{}, {} GB/s", largest.operation.collective, if alone { "algorithm" } else { "bus" }),
         note: format!(
             "{reached}, {}",
-            links.as_ref().map_or("not judged for speed".into(), |it| it.share(gbps(largest)))
+            links.as_ref().map_or("not judged for speed".into(), |it| it.describe(gbps(largest)))
         ),
         x_ticks: x_ticks.map(|bytes| Mark { at: x(bytes), label: size(bytes) }).collect(),
         y_ticks: y_ticks.map(|gbps| Mark { at: y(gbps), label: ((gbps * 1e4).round() / 1e4).to_string() }).collect(),

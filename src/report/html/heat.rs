@@ -5,11 +5,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use itertools::Itertools;
 
 use crate::analysis::speed::{SLOWEST_PEER_LATENCY_NS, Speed, standing_latencies};
-use crate::model::{Company, GpuIndex, Node, Route, Severity, Test, TrafficPath, Transfer};
+use crate::model::{Concurrency, GpuIndex, Node, Route, Severity, Test, TrafficPath, Transfer};
 use crate::text::rate;
 
 /// A damaged or hand-made bundle could ask for a grid of any size.
-const MOST_GPUS: usize = 32;
+const MAX_GPUS: usize = 32;
 
 pub struct Map {
     pub title: String,
@@ -40,8 +40,8 @@ type Readings = BTreeMap<Route, Reading>;
 pub fn maps(node: &Node, speed: &Speed) -> Vec<Map> {
     let tests = readings(node, speed);
     let gpus: BTreeSet<_> = tests.values().flat_map(|routes| routes.keys()).flat_map(|route| route.gpus()).collect();
-    let columns = gpus.into_iter().take(MOST_GPUS).collect_vec();
-    let is_matrix = |test: &Test| test.path() == TrafficPath::Peer && !matches!(test, Test::Crowd { .. });
+    let columns = gpus.into_iter().take(MAX_GPUS).collect_vec();
+    let is_matrix = |test: &Test| test.path() == TrafficPath::Peer && !matches!(test, Test::AllGpus { .. });
     let (matrices, lines): (Vec<_>, Vec<_>) = tests.iter().partition(|(test, _)| is_matrix(test));
 
     let note = |readings: &[&Readings]| {
@@ -75,12 +75,13 @@ fn readings(node: &Node, speed: &Speed) -> BTreeMap<Test, Readings> {
     let mut tests: BTreeMap<Test, Readings> = BTreeMap::new();
     for copy in speed.copies() {
         let Transfer { route, direction, engine } = copy.result.transfer;
-        let (path, sustained) = (route.path(), copy.result.company == Company::Sustained);
-        let test = match copy.result.company {
-            Company::Crowd | Company::Sustained => Test::Crowd { path, direction, engine, sustained },
+        let (path, sustained) = (route.path(), copy.result.concurrency == Concurrency::Sustained);
+        let test = match copy.result.concurrency {
+            Concurrency::AllGpus | Concurrency::Sustained => Test::AllGpus { path, direction, engine, sustained },
             _ => Test::Copy { path, direction, engine },
         };
-        let share = copy.expectation.as_ref().map(|links| format!(", {}", links.share(copy.gbps))).unwrap_or_default();
+        let share =
+            copy.expectation.as_ref().map(|links| format!(", {}", links.describe(copy.gbps))).unwrap_or_default();
         let corrupt = copy.result.corruption.is_some();
         let hint = format!(
             "{}: {} GB/s{share}{}",

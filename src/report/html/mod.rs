@@ -14,9 +14,9 @@ use crate::analysis::speed::Speed;
 use crate::model::{Action, Bundle, Finding, Node, Part, Severity, Status};
 use crate::text::{name_parts, printable, prose};
 
-const MOST_ROWS: usize = 500;
+const MAX_ROWS: usize = 500;
 /// Of a cluster, so many nodes are shown in full: the suspects first.
-const MOST_NODES: usize = 8;
+const MAX_NODES: usize = 8;
 
 #[derive(Template)]
 #[template(path = "page.html")]
@@ -51,7 +51,7 @@ struct LogText {
 pub fn render(bundle: &Bundle, saved_as: Option<&str>) -> String {
     let is_suspect = |node: &Node| bundle.verdict.suspects.contains(&Part::Node(node.name.clone()));
     let in_full = bundle.nodes.iter().filter(|node| node.summary.is_none()).sorted_by_key(|node| !is_suspect(node));
-    let nodes = in_full.take(MOST_NODES).map(|node| section(bundle, node, is_suspect(node))).collect_vec();
+    let nodes = in_full.take(MAX_NODES).map(|node| section(bundle, node, is_suspect(node))).collect_vec();
     let tables = (tables::suspects(bundle).into_iter())
         .chain(tables::comparison::all(bundle))
         .chain(tables::checks(bundle).filter(|_| bundle.nodes.len() != 1 || nodes.is_empty()))
@@ -62,7 +62,7 @@ pub fn render(bundle: &Bundle, saved_as: Option<&str>) -> String {
         provenance: tables::provenance(bundle),
         suspects: name_parts(bundle, &bundle.verdict.suspects),
         saved_as,
-        tables: tables.map(|table| table.first(MOST_ROWS)).collect(),
+        tables: tables.map(|table| table.first(MAX_ROWS)).collect(),
         omitted_nodes: bundle.nodes.len() - nodes.len(),
         nodes,
     };
@@ -78,7 +78,7 @@ fn section<'a>(bundle: &Bundle, node: &'a Node, suspect: bool) -> NodeSection<'a
         // They follow the pictures, unless they are of several nodes.
         tables::checks(bundle).filter(|_| bundle.nodes.len() == 1),
         evidence::counters(node),
-        evidence::signs(node),
+        evidence::log_events(node),
         evidence::gpus(node),
         evidence::software(node, &bundle.request),
     ];
@@ -88,7 +88,7 @@ fn section<'a>(bundle: &Bundle, node: &'a Node, suspect: bool) -> NodeSection<'a
         picture: topology::svg(&node.facts),
         maps: heat::maps(node, &speed),
         charts: curves::charts(node, &speed),
-        tables: tables.into_iter().flatten().map(|table| table.first(MOST_ROWS)).collect(),
+        tables: tables.into_iter().flatten().map(|table| table.first(MAX_ROWS)).collect(),
         logs: logs(node),
     }
 }

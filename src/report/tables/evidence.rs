@@ -54,11 +54,11 @@ fn outcome(outcome: &Outcome) -> (Status, &'static str, String) {
 
 pub fn trials(cluster: &Cluster) -> Option<Table> {
     let row = |trial: &Trial| {
-        let endings = trial.shares.iter().map(|share| outcome(&share.outcome));
-        let silent = (trial.shares.len() < trial.members.len()).then(|| outcome(&Outcome::Unknown));
+        let endings = trial.by_member.iter().map(|sent| outcome(&sent.outcome));
+        let silent = (trial.by_member.len() < trial.members.len()).then(|| outcome(&Outcome::Unknown));
         let (status, result, how) = endings.chain(silent).max().unwrap_or_else(|| outcome(&Outcome::Unknown));
         let names = trial.members.iter().filter_map(|&task| Some(&cluster.members.get(task)?.name));
-        let results = || trial.shares.iter().flat_map(|share| &share.results);
+        let results = || trial.by_member.iter().flat_map(|sent| &sent.results);
         let first = results().next().map(|result| result.operation);
         let largest = results().filter(|it| Some(it.operation) == first).max_set_by_key(|result| result.bytes);
         let speed = median(largest.iter().map(|result| result.busbw_gbps)).zip(first);
@@ -96,16 +96,16 @@ pub fn counters(node: &Node) -> Option<Table> {
     Table::new("Counters above zero", head, rows.sorted_by_key(|row| row.status.is_none()))
 }
 
-pub fn signs(node: &Node) -> Option<Table> {
-    let rows = node.facts.signs.iter().sorted_by_key(|sign| std::cmp::Reverse(sign.severity)).map(|sign| {
-        let place = match &sign.origin {
+pub fn log_events(node: &Node) -> Option<Table> {
+    let rows = node.facts.log_events.iter().sorted_by_key(|event| std::cmp::Reverse(event.severity)).map(|event| {
+        let place = match &event.origin {
             Origin::Attempt(index) => format!("attempt {index}"),
             Origin::Line(place) => place.clone(),
         };
-        let rule = sign.rule.clone().unwrap_or_else(|| "harmless".into());
+        let rule = event.rule.clone().unwrap_or_else(|| "harmless".into());
         Row::new(
-            sign.severity.map(Status::from),
-            [rule, sign.meaning.clone(), sign.text.clone(), sign.count.to_string(), place],
+            event.severity.map(Status::from),
+            [rule, event.meaning.clone(), event.text.clone(), event.count.to_string(), place],
         )
     });
     Table::new("Recognised log lines", &["Points to", "Meaning", "First line", "Count", "From"], rows)

@@ -3,10 +3,10 @@
 use itertools::Itertools;
 
 use crate::analysis::speed::{AssessedCopy, Speed};
-use crate::model::{Bundle, Company, Direction, Engine, GpuIndex, Node, Route, Severity};
+use crate::model::{Bundle, Concurrency, Direction, Engine, GpuIndex, Node, Route, Severity};
 
 /// Wider matrices do not fit a terminal; the HTML report has them.
-const MOST_GPUS: usize = 16;
+const MAX_GPUS: usize = 16;
 
 /// Shown when it was asked for, as by `p2p`, or when a cell is bad.
 pub fn peers(bundle: &Bundle) -> Vec<String> {
@@ -20,7 +20,7 @@ pub fn peers(bundle: &Bundle) -> Vec<String> {
     let cells =
         gpus.iter().map(|&from| gpus.iter().map(|&to| cell(node, &copies, from, to)).collect_vec()).collect_vec();
     let marks = cells.iter().flatten().map(|(_, mark)| *mark).filter(|&mark| mark != ' ').unique().collect_vec();
-    if gpus.is_empty() || gpus.len() > MOST_GPUS || bundle.command != "p2p" && marks.iter().all(|&mark| mark == '~') {
+    if gpus.is_empty() || gpus.len() > MAX_GPUS || bundle.command != "p2p" && marks.iter().all(|&mark| mark == '~') {
         return Vec::new();
     }
     let legend = [('X', "wrong bytes"), ('!', "too slow"), ('?', "slow"), ('~', "through the host")];
@@ -41,7 +41,7 @@ fn cell(node: &Node, copies: &[&AssessedCopy], from: GpuIndex, to: GpuIndex) -> 
     let own = copies.iter().filter(|copy| copy.result.transfer.route == route).collect_vec();
     let is_plain_write = |copy: &&&&AssessedCopy| {
         let (result, transfer) = (copy.result, copy.result.transfer);
-        matches!(result.company, Company::Apart | Company::Retest)
+        matches!(result.concurrency, Concurrency::Isolated | Concurrency::Retest)
             && (transfer.direction, transfer.engine) == (Direction::Write, Engine::CopyEngine)
     };
     let Some(write) = own.iter().rfind(is_plain_write) else { return ("-".into(), ' ') };

@@ -12,7 +12,7 @@ mod vary;
 use anstyle::{AnsiColor, Style};
 use itertools::Itertools;
 
-use crate::model::{Bundle, Check, CheckStatus, Finding, Library, Node, Severity, Status};
+use crate::model::{Bundle, CheckResult, CheckStatus, Finding, Library, Node, Severity, Status};
 use crate::text::{name_parts, printable};
 
 /// While they pass they share one row, so that a healthy node fits one screen.
@@ -72,9 +72,9 @@ fn title(bundle: &Bundle, node: &Node) -> String {
         .join("  ")
 }
 
-fn checks(checks: &[Check]) -> Vec<String> {
+fn checks(checks: &[CheckResult]) -> Vec<String> {
     let width = checks.iter().map(|check| check.name.len()).max().unwrap_or(0).min(24);
-    let row = |check: &Check| {
+    let row = |check: &CheckResult| {
         let mark = match check.status {
             CheckStatus::Pass => paint(Status::Pass, "ok  "),
             CheckStatus::Warn => paint(Status::Warn, "WARN"),
@@ -84,9 +84,10 @@ fn checks(checks: &[Check]) -> Vec<String> {
         };
         format!("  {mark}  {:width$}  {}", printable(&check.name), printable(&check.reason))
     };
-    let is_minor = |check: &&Check| check.status == CheckStatus::Pass && MINOR_CHECKS.contains(&check.name.as_str());
+    let is_minor =
+        |check: &&CheckResult| check.status == CheckStatus::Pass && MINOR_CHECKS.contains(&check.name.as_str());
     let minor = checks.iter().filter(is_minor).map(|check| &check.name).join(", ");
-    let also = (!minor.is_empty()).then(|| Check {
+    let also = (!minor.is_empty()).then(|| CheckResult {
         name: "also".into(),
         status: CheckStatus::Pass,
         reason: minor,

@@ -2,18 +2,18 @@
 
 use itertools::Itertools;
 
-use crate::model::{Bundle, Check, CheckStatus, Recognised, Sign, Sourced};
+use crate::model::{Bundle, CheckResult, CheckStatus, LogEvent, Recognised, Sourced};
 use crate::text::{plural, printable};
 
-const MOST_ROWS: usize = 12;
+const MAX_ROWS: usize = 12;
 
 /// Nothing for a live run.
 pub fn section(bundle: &Bundle) -> Vec<String> {
     let facts = || bundle.nodes.iter().filter(|node| !node.is_live()).map(|node| &node.facts);
     let by_tool = facts().flat_map(|facts| &facts.recognised).into_group_map_by(|seen| &seen.tool);
     let tools = by_tool.into_iter().sorted_by_key(|(tool, _)| tool.to_lowercase()).map(|(_, seen)| tool_row(&seen));
-    let harmless = facts().flat_map(|facts| &facts.signs).filter(|sign| sign.rule.is_none());
-    let harmless = harmless.unique_by(|sign| &sign.meaning).take(MOST_ROWS).map(harmless_row);
+    let harmless = facts().flat_map(|facts| &facts.log_events).filter(|event| event.rule.is_none());
+    let harmless = harmless.unique_by(|event| &event.meaning).take(MAX_ROWS).map(harmless_row);
     let mut lines = Vec::new();
     for (title, rows) in [("Recognised:", tools.flatten().collect_vec()), ("Harmless:", harmless.collect())] {
         if !rows.is_empty() {
@@ -26,7 +26,7 @@ pub fn section(bundle: &Bundle) -> Vec<String> {
 }
 
 /// With the tables of several hosts, only the checks that found something, each once and with its hosts.
-pub fn checks(bundle: &Bundle) -> Vec<Check> {
+pub fn checks(bundle: &Bundle) -> Vec<CheckResult> {
     if bundle.command != "explain" || bundle.nodes.len() < 2 {
         return bundle.checks.clone();
     }
@@ -43,11 +43,11 @@ fn tool_row(seen: &[&Sourced<Recognised>]) -> Option<String> {
     Some(format!("{} ({} from {}{end})", first.tool, plural(lines as usize, "line"), first.origin.evidence(0)))
 }
 
-fn harmless_row(sign: &Sourced<Sign>) -> String {
+fn harmless_row(event: &Sourced<LogEvent>) -> String {
     const QUOTED_CHARS: usize = 48;
-    let message = sign.text.rsplit("NCCL INFO ").next().unwrap_or_default();
-    let quote = if sign.xid.is_some() { String::new() } else { format!("\"{}\": ", shortened(message, QUOTED_CHARS)) };
-    format!("{}: {quote}{}", sign.origin.evidence(0), sign.meaning)
+    let message = event.text.rsplit("NCCL INFO ").next().unwrap_or_default();
+    let quote = if event.xid.is_some() { String::new() } else { format!("\"{}\": ", shortened(message, QUOTED_CHARS)) };
+    format!("{}: {quote}{}", event.origin.evidence(0), event.meaning)
 }
 
 fn shortened(text: &str, most: usize) -> String {

@@ -5,12 +5,12 @@ use itertools::Itertools;
 use crate::model::{Facts, Setting};
 use crate::text::{printable, shorten};
 
-const MOST_ROWS: usize = 200;
+const MAX_ROWS: usize = 200;
 const WIDEST: usize = 56;
 
 pub fn render(facts: &Facts) -> Vec<String> {
     let by_name = facts.settings.iter().map(|setting| &setting.fact).sorted_by_key(|it| (&it.name, it.shadowed));
-    let rows = by_name.take(MOST_ROWS).map(|setting| (printable(&assignment(setting)), setting)).collect_vec();
+    let rows = by_name.take(MAX_ROWS).map(|setting| (printable(&assignment(setting)), setting)).collect_vec();
     let width = rows.iter().map(|(text, _)| text.len()).filter(|&length| length <= WIDEST).max().unwrap_or(0);
     let row = |(text, setting): &(String, &Setting)| {
         format!(
@@ -19,7 +19,7 @@ pub fn render(facts: &Facts) -> Vec<String> {
             if setting.shadowed { " (overridden)" } else { "" }
         )
     };
-    let more = (facts.settings.len() > MOST_ROWS).then(|| "  and more, which `--format json` lists".into());
+    let more = (facts.settings.len() > MAX_ROWS).then(|| "  and more, which `--format json` lists".into());
     rows.iter().map(row).chain(more).chain((!rows.is_empty()).then(String::new)).collect()
 }
 

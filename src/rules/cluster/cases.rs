@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use itertools::Itertools;
 
-use crate::analysis::cluster::blame::{Blame, Lane, Unexplained};
+use crate::analysis::cluster::blame::{Blame, PairResults, Unexplained};
 use crate::model::{Cluster, Part, TaskRank};
 use crate::text::some_of;
 
@@ -20,26 +20,26 @@ pub struct Case {
 }
 
 pub fn cases(blame: &Blame) -> Vec<Case> {
-    let mut convicted: BTreeMap<TaskRank, Vec<(Option<usize>, &Lane)>> = BTreeMap::new();
-    for (&rail, lane) in &blame.lanes {
-        for member in lane.suspects().filter(|&member| lane.convicts(member)) {
-            convicted.entry(member).or_default().push((rail, lane));
+    let mut convicted: BTreeMap<TaskRank, Vec<(Option<usize>, &PairResults)>> = BTreeMap::new();
+    for (&rail, pairs_of) in &blame.by_rail {
+        for member in pairs_of.suspects().filter(|&member| pairs_of.convicts(member)) {
+            convicted.entry(member).or_default().push((rail, pairs_of));
         }
     }
-    let mut cases: Vec<_> = convicted.iter().map(|(&member, lanes)| of_one_member(blame, member, lanes)).collect();
+    let mut cases: Vec<_> = convicted.iter().map(|(&member, by_rail)| of_one_member(blame, member, by_rail)).collect();
     cases.extend(undecided(blame, &convicted.into_keys().collect()));
     cases.extend(of_no_member(blame));
     cases
 }
 
-fn of_one_member(blame: &Blame, member: TaskRank, lanes: &[(Option<usize>, &Lane)]) -> Case {
+fn of_one_member(blame: &Blame, member: TaskRank, by_rail: &[(Option<usize>, &PairResults)]) -> Case {
     let cluster = blame.cluster;
-    let rails: Vec<usize> = lanes.iter().filter_map(|(rail, _)| *rail).collect();
+    let rails: Vec<usize> = by_rail.iter().filter_map(|(rail, _)| *rail).collect();
     let adapters = adapters(cluster, member, &rails);
     let mut bad = Vec::new();
     // The last of the worst trials is the one quoted.
-    for (_, lane) in lanes.iter().sorted_by_key(|(rail, _)| rail.is_some() != adapters.is_empty()) {
-        bad.extend(lane.bad_trials(member).iter().filter(|(_, partner)| lane.good.contains(partner)));
+    for (_, pairs_of) in by_rail.iter().sorted_by_key(|(rail, _)| rail.is_some() != adapters.is_empty()) {
+        bad.extend(pairs_of.bad_trials(member).iter().filter(|(_, partner)| pairs_of.good.contains(partner)));
     }
     let name = cluster.name(member);
     let partners = bad.iter().map(|&(_, partner)| cluster.name(partner)).unique();
@@ -59,14 +59,14 @@ fn undecided(blame: &Blame, convicted: &BTreeSet<TaskRank>) -> Option<Case> {
     let mut rails_of: BTreeMap<TaskRank, Vec<usize>> = BTreeMap::new();
     let (mut whole_trials, mut rail_trials, mut repeated) = (Vec::new(), Vec::new(), false);
     let mut all_alike = true;
-    for (rail, lane) in &blame.lanes {
-        let explains = |member: TaskRank| lane.convicts(member) || rail.is_none() && convicted.contains(&member);
-        for member in lane.suspects().filter(|&member| !explains(member)) {
-            let open = lane.bad_trials(member).iter().filter(|(_, partner)| !explains(*partner));
+    for (rail, pairs_of) in &blame.by_rail {
+        let explains = |member: TaskRank| pairs_of.convicts(member) || rail.is_none() && convicted.contains(&member);
+        for member in pairs_of.suspects().filter(|&member| !explains(member)) {
+            let open = pairs_of.bad_trials(member).iter().filter(|(_, partner)| !explains(*partner));
             let open: Vec<usize> = open.map(|&(trial, _)| trial).collect();
             if !open.is_empty() {
                 repeated |= open.len() > 1;
-                all_alike &= lane.good.is_empty();
+                all_alike &= pairs_of.good.is_empty();
                 rails_of.entry(member).or_default().extend(rail);
                 if rail.is_some() { &mut rail_trials } else { &mut whole_trials }.extend(open);
             }

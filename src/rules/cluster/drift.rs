@@ -2,19 +2,19 @@
 
 use itertools::Itertools;
 
-use super::{Job, Row};
+use super::{ClusterScope, Row};
 use crate::analysis::compare::{digest, fleet};
 use crate::model::{Digest, Finding, Library, Node, Part, Severity};
-use crate::rules::Looked;
+use crate::rules::CheckOutcome;
 use crate::rules::comparison::config_drift;
 
 /// Launchers and job scripts give each task its own value of a setting whose name holds one of these.
 const PER_TASK: [&str; 9] =
     ["VISIBLE_DEVICES", "HOSTID", "DEBUG_FILE", "DUMP_FILE", "CACHE_PATH", "_DIRECTORY", "_UUID", "_ADDR", "CUDA_MPS_"];
 
-pub fn inspect(job: &Job, findings: &mut Vec<Finding>) -> Option<Row> {
-    let nodes = &job.bundle.nodes;
-    let digests = nodes.iter().map(|node| comparable(job, node)).collect_vec();
+pub fn inspect(scope: &ClusterScope, findings: &mut Vec<Finding>) -> Option<Row> {
+    let nodes = &scope.bundle.nodes;
+    let digests = nodes.iter().map(|node| comparable(scope, node)).collect_vec();
     let model = |&index: &usize| digests[index].gpus.first().and_then(|gpu| gpu.name.as_ref());
     let (mut drifted, mut outvoted) = (Vec::new(), true);
     for alike in (0..nodes.len()).into_group_map_by(model).into_values() {
@@ -36,11 +36,11 @@ pub fn inspect(job: &Job, findings: &mut Vec<Finding>) -> Option<Row> {
     }
     let text = if drifted.is_empty() { "alike on all nodes".into() } else { format!("differs on {}", drifted.len()) };
     let severity = (!drifted.is_empty()).then_some(Severity::Warn);
-    (nodes.len() > 1).then_some(Row { name: "node-software", looked: Looked::At(text), severity })
+    (nodes.len() > 1).then_some(Row { name: "node-software", outcome: CheckOutcome::Seen(text), severity })
 }
 
-fn comparable(job: &Job, node: &Node) -> Digest {
-    let mut digest = digest::of(node, &job.bundle.request);
+fn comparable(scope: &ClusterScope, node: &Node) -> Digest {
+    let mut digest = digest::of(node, &scope.bundle.request);
     // A job may unpack the same library into a folder of each node's own.
     for library in &node.facts.libraries {
         digest.software.remove(&library.name);

@@ -4,38 +4,42 @@ use std::collections::BTreeSet;
 
 use itertools::Itertools;
 
-use super::{Job, Row};
+use super::{ClusterScope, Row};
 use crate::analysis::cluster::blame::Blame;
-use crate::analysis::cluster::status::Standing;
+use crate::analysis::cluster::status::TrialStatus;
 use crate::model::{Action, Ending, Finding, Member, Outcome, Part, Presence, Severity, Stage, Trial};
-use crate::rules::Looked;
+use crate::rules::CheckOutcome;
 use crate::rules::nccl::ranks_not_joined;
 use crate::rules::network::peer_unreachable;
 use crate::rules::run::run_incomplete;
 use crate::text::some_of;
 
-const MOST_DETAILS: usize = 4;
+const MAX_DETAILS: usize = 4;
 
-pub fn inspect(job: &Job, blame: &Blame, findings: &mut Vec<Finding>) -> Row {
-    let members = &job.cluster.members;
-    let mut found: Vec<_> = [absent(job), lost(job), stopped(job, findings)].into_iter().flatten().collect();
+pub fn inspect(scope: &ClusterScope, blame: &Blame, findings: &mut Vec<Finding>) -> Row {
+    let members = &scope.cluster.members;
+    let mut found: Vec<_> = [absent(scope), lost(scope), stopped(scope, findings)].into_iter().flatten().collect();
     if findings.iter().chain(&found).all(|finding| finding.severity <= Severity::Warn) {
-        found.extend(untested(job, blame));
+        found.extend(untested(scope, blame));
     }
     let severity = found.iter().map(|finding| finding.severity).max();
     findings.extend(found);
     let joined = members.iter().filter(|member| member.presence != Presence::NeverJoined).count();
-    let mut text = format!("{joined} of {} joined under {}", members.len(), job.cluster.launcher);
+    let mut text = format!("{joined} of {} joined under {}", members.len(), scope.cluster.launcher);
     let left_out = members.iter().filter(|member| member.left_out.is_some()).map(|member| &member.name).collect_vec();
     if !left_out.is_empty() {
         text += &format!("; tested only alone: {}", some_of(left_out));
     }
-    let looked = if members.is_empty() { Looked::Skipped("this node ended alone".into()) } else { Looked::At(text) };
-    Row { name: "nodes", looked, severity }
+    let outcome = if members.is_empty() {
+        CheckOutcome::Skipped("this node ended alone".into())
+    } else {
+        CheckOutcome::Seen(text)
+    };
+    Row { name: "nodes", outcome, severity }
 }
 
-fn having<'a>(job: &Job<'a>, test: fn(&Presence) -> bool) -> Option<Vec<(usize, &'a Member)>> {
-    let found = job.cluster.members.iter().enumerate().filter(|(_, member)| test(&member.presence)).collect_vec();
+fn having<'a>(scope: &ClusterScope<'a>, test: fn(&Presence) -> bool) -> Option<Vec<(usize, &'a Member)>> {
+    let found = scope.cluster.members.iter().enumerate().filter(|(_, member)| test(&member.presence)).collect_vec();
     (!found.is_empty()).then_some(found)
 }
 
@@ -45,21 +49,21 @@ fn about(finding: Finding, members: &[(usize, &Member)]) -> Finding {
     finding
 }
 
-fn absent(job: &Job) -> Option<Finding> {
-    let absent = having(job, |presence| *presence == Presence::NeverJoined)?;
+fn absent(scope: &ClusterScope) -> Option<Finding> {
+    let absent = having(scope, |presence| *presence == Presence::NeverJoined)?;
     let name = |(rank, member): &(usize, &Member)| {
         if member.host.is_some() { member.name.clone() } else { format!("rank {rank}") }
     };
     let names = some_of(absent.iter().map(name));
-    let message = format!("{} of {} nodes never joined: {names}", absent.len(), job.cluster.members.len());
+    let message = format!("{} of {} nodes never joined: {names}", absent.len(), scope.cluster.members.len());
     let mut finding = ranks_not_joined::RULE.finding(Severity::Inconclusive, message).action(Action::Retry);
-    finding.details.extend(job.cluster.refusals.iter().map(|why| format!("a connection was refused: {why}")));
+    finding.details.extend(scope.cluster.refusals.iter().map(|why| format!("a connection was refused: {why}")));
     let step = "Check that these tasks started, have the same FABCHECK_TOKEN and can reach the leader's port.";
     Some(about(finding.only_step(step), &absent))
 }
 
-fn lost(job: &Job) -> Option<Finding> {
-    let lost = having(job, |presence| matches!(presence, Presence::Lost { .. }))?;
+fn lost(scope: &ClusterScope) -> Option<Finding> {
+    let lost = having(scope, |presence| matches!(presence, Presence::Lost { .. }))?;
     let Presence::Lost { how, during } = &lost[0].1.presence else { return None };
     let names = some_of(lost.iter().map(|(_, member)| &member.name));
     let finding = peer_unreachable::RULE
@@ -74,43 +78,43 @@ fn incomplete(message: String) -> Finding {
 }
 
 /// Takes in what each node says of the same stop.
-fn stopped(job: &Job, findings: &mut Vec<Finding>) -> Option<Finding> {
-    let cluster = job.cluster;
+fn stopped(scope: &ClusterScope, findings: &mut Vec<Finding>) -> Option<Finding> {
+    let cluster = scope.cluster;
     if let Some(why) = &cluster.cut_short {
-        let shares = cluster.trials.iter().rev().flat_map(|trial| &trial.shares);
-        let mut cut = shares.filter(|share| matches!(share.outcome, Outcome::CutShort { .. }));
-        let during = cut.next().and_then(|share| share.outcome.call()).map(|call| format!(" during {}", call.name));
+        let all_sent = cluster.trials.iter().rev().flat_map(|trial| &trial.by_member);
+        let mut cut = all_sent.filter(|sent| matches!(sent.outcome, Outcome::CutShort { .. }));
+        let during = cut.next().and_then(|sent| sent.outcome.call()).map(|call| format!(" during {}", call.name));
         let message = format!("the tests across nodes did not finish: {why}{}", during.unwrap_or_default());
         let was_cut = |part: &Part| match part {
-            Part::Node(name) => job.node(name).is_some_and(|(_, node)| node.ending != Some(Ending::Finished)),
+            Part::Node(name) => scope.node(name).is_some_and(|(_, node)| node.ending != Some(Ending::Finished)),
             _ => false,
         };
         let own = findings.extract_if(.., |it| it.rule == run_incomplete::RULE.id && it.subjects.iter().any(was_cut));
-        let own = own.collect_vec().into_iter().take(MOST_DETAILS);
+        let own = own.collect_vec().into_iter().take(MAX_DETAILS);
         return Some(own.fold(incomplete(message), |finding, own| {
             finding.detail(format!("{}: {}", some_of(&own.subjects), own.message)).citing(own.evidence)
         }));
     }
-    let left = having(job, |presence| *presence == Presence::Left)?;
+    let left = having(scope, |presence| *presence == Presence::Left)?;
     let names = some_of(left.iter().map(|(_, member)| &member.name));
     Some(about(incomplete(format!("{names} left early, on a signal or an error of usage")), &left))
 }
 
 /// The last guard against a pass for a node or a rail that carried nothing.
-fn untested(job: &Job, blame: &Blame) -> Option<Finding> {
-    let cluster = job.cluster;
-    if !job.bundle.request.wants(Stage::Nccl) || cluster.members.len() < 2 {
+fn untested(scope: &ClusterScope, blame: &Blame) -> Option<Finding> {
+    let cluster = scope.cluster;
+    if !scope.bundle.request.wants(Stage::Nccl) || cluster.members.len() < 2 {
         return None;
     }
-    let seats = |trial: &Trial| trial.members.iter().map(|&member| (member, trial.rail)).collect_vec();
-    let decided = blame.trials().filter(|(_, standing)| **standing != Standing::Void);
-    let tested: BTreeSet<_> = decided.flat_map(|(trial, _)| seats(trial)).collect();
-    let wanted = (0..cluster.members.len()).map(|member| (member, None)).chain(cluster.trials.iter().flat_map(seats));
+    let places = |trial: &Trial| trial.members.iter().map(|&member| (member, trial.rail)).collect_vec();
+    let decided = blame.trials().filter(|(_, status)| **status != TrialStatus::Void);
+    let tested: BTreeSet<_> = decided.flat_map(|(trial, _)| places(trial)).collect();
+    let wanted = (0..cluster.members.len()).map(|member| (member, None)).chain(cluster.trials.iter().flat_map(places));
     let missed =
-        wanted.filter(|seat| !tested.contains(seat)).map(|(member, _)| cluster.name(member)).unique().collect_vec();
-    let reason = cluster.trials.iter().flat_map(|trial| &trial.shares).find_map(|share| match &share.outcome {
+        wanted.filter(|place| !tested.contains(place)).map(|(member, _)| cluster.name(member)).unique().collect_vec();
+    let reason = cluster.trials.iter().flat_map(|trial| &trial.by_member).find_map(|sent| match &sent.outcome {
         Outcome::NotStarted { reason } => Some(reason.clone()),
-        Outcome::Killed { .. } => Some(format!("a worker on {} was killed", cluster.name(share.member))),
+        Outcome::Killed { .. } => Some(format!("a worker on {} was killed", cluster.name(sent.member))),
         _ => None,
     });
     let mut finding = incomplete(format!("the collectives across nodes did not all run on {}", some_of(&missed)));

@@ -1,4 +1,4 @@
-//! Inspections across the nodes of a job. They raise the same rules as those on one node.
+//! Checks across the nodes of a job. They raise the same rules as those on one node.
 
 mod cases;
 mod drift;
@@ -11,18 +11,18 @@ use std::collections::HashMap;
 
 use itertools::Itertools;
 
-use super::{Looked, fold, policy};
+use super::{CheckOutcome, fold, policy};
 use crate::analysis::cluster::blame::Blame;
 use crate::analysis::cluster::expect;
-use crate::model::{Bundle, Check, CheckStatus, Cluster, Finding, Node, Part, Severity};
+use crate::model::{Bundle, CheckResult, CheckStatus, Cluster, Finding, Node, Part, Severity};
 
-struct Job<'a> {
+struct ClusterScope<'a> {
     bundle: &'a Bundle,
     cluster: &'a Cluster,
     by_name: HashMap<&'a str, (usize, &'a Node)>,
 }
 
-impl<'a> Job<'a> {
+impl<'a> ClusterScope<'a> {
     fn node(&self, name: &str) -> Option<(usize, &'a Node)> {
         self.by_name.get(name).copied()
     }
@@ -31,7 +31,7 @@ impl<'a> Job<'a> {
 /// One entry of `checks`.
 struct Row {
     name: &'static str,
-    looked: Looked,
+    outcome: CheckOutcome,
     severity: Option<Severity>,
 }
 
@@ -40,20 +40,20 @@ pub fn inspect(
     bundle: &Bundle,
     cluster: &Cluster,
     mut findings: Vec<Finding>,
-    checks: &mut Vec<Check>,
+    checks: &mut Vec<CheckResult>,
 ) -> Vec<Finding> {
     let by_name = bundle.nodes.iter().enumerate().map(|(index, node)| (&*node.name, (index, node))).collect();
-    let (job, blame) = (Job { bundle, cluster, by_name }, Blame::new(&bundle.request, cluster));
-    let twin_ports = twins::ports(&job, &mut findings);
+    let (scope, blame) = (ClusterScope { bundle, cluster, by_name }, Blame::new(&bundle.request, cluster));
+    let twin_ports = twins::ports(&scope, &mut findings);
     let mut findings = on_every_node_alike(findings, bundle.nodes.len());
-    let mut rows = Vec::from_iter(twins::nccl_versions(&job, &mut findings));
-    rows.extend(drift::inspect(&job, &mut findings));
+    let mut rows = Vec::from_iter(twins::nccl_versions(&scope, &mut findings));
+    rows.extend(drift::inspect(&scope, &mut findings));
     rows.extend(twin_ports);
-    rows.extend(transport::inspect(&job, &mut findings));
+    rows.extend(transport::inspect(&scope, &mut findings));
     rows.extend(traffic::inspect(&blame, &mut findings));
     findings.iter_mut().for_each(|finding| policy::apply(bundle, None, finding));
     // Last, since it speaks only of gaps that no other finding accounts for.
-    rows.insert(0, members::inspect(&job, &blame, &mut findings));
+    rows.insert(0, members::inspect(&scope, &blame, &mut findings));
     checks.splice(..0, rows.into_iter().filter_map(check));
     fold::fold(findings)
 }
@@ -71,13 +71,18 @@ pub fn reach(cluster: &Cluster) -> String {
     }
 }
 
-fn check(row: Row) -> Option<Check> {
-    let (status, reason) = match row.looked {
-        Looked::At(what) => (CheckStatus::Pass, what),
-        Looked::Skipped(why) => (CheckStatus::Skipped, why),
-        Looked::Nothing => return None,
+fn check(row: Row) -> Option<CheckResult> {
+    let (status, reason) = match row.outcome {
+        CheckOutcome::Seen(what) => (CheckStatus::Pass, what),
+        CheckOutcome::Skipped(why) => (CheckStatus::Skipped, why),
+        CheckOutcome::Unlisted => return None,
     };
-    Some(Check { name: row.name.into(), status: row.severity.map_or(status, CheckStatus::from), reason, node: None })
+    Some(CheckResult {
+        name: row.name.into(),
+        status: row.severity.map_or(status, CheckStatus::from),
+        reason,
+        node: None,
+    })
 }
 
 fn cite_trial(index: usize) -> String {

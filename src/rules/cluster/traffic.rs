@@ -6,15 +6,17 @@ use super::cases::{Case, cases};
 use super::{Row, cite_trial};
 use crate::analysis::cluster::blame::Blame;
 use crate::analysis::cluster::expect::{expectation, figure};
-use crate::analysis::cluster::status::{Shortfall, Standing, went_wrong};
-use crate::model::{Action, Finding, Outcome, Part, Purpose, Severity, Share, Sign, TrafficPath, Trial, TrialKind};
+use crate::analysis::cluster::status::{Slowness, TrialStatus, went_wrong};
+use crate::model::{
+    Action, Finding, LogEvent, MemberResult, Outcome, Part, Purpose, Severity, TrafficPath, Trial, TrialKind,
+};
 use crate::rules::nccl::{collective_timeout, nccl_error};
 use crate::rules::run::worker_crash;
 use crate::rules::traffic::{data_corruption, low_bandwidth};
-use crate::rules::{Looked, by_id};
+use crate::rules::{CheckOutcome, by_id};
 use crate::text::some_of;
 
-const MOST_CITED: usize = 16;
+const MAX_CITED: usize = 16;
 const NETWORK_STEP: &str =
     "Check the cables, the switch ports and their error counters, then the adapters' PCIe links.";
 
@@ -23,7 +25,7 @@ pub fn inspect(blame: &Blame, findings: &mut Vec<Finding>) -> Vec<Row> {
     for case in cases(blame) {
         let Some(found) = finding(blame, &case) else { continue };
         overall = overall.max(Some(found.severity));
-        findings.push(found.citing(case.trials.iter().rev().take(MOST_CITED).map(|&trial| cite_trial(trial))));
+        findings.push(found.citing(case.trials.iter().rev().take(MAX_CITED).map(|&trial| cite_trial(trial))));
     }
     let rows = [
         (TrialKind::Whole, "all-nodes"),
@@ -35,17 +37,17 @@ pub fn inspect(blame: &Blame, findings: &mut Vec<Finding>) -> Vec<Row> {
 }
 
 fn finding(blame: &Blame, case: &Case) -> Option<Finding> {
-    let weight = |&index: &usize| match &blame.standings[index] {
-        Standing::Corrupt => 4,
-        Standing::Broken => 3,
-        Standing::Slow(shortfall) if shortfall.severity == Severity::Fail => 2,
+    let weight = |&index: &usize| match &blame.statuses[index] {
+        TrialStatus::Corrupt => 4,
+        TrialStatus::Broken => 3,
+        TrialStatus::Slow(shortfall) if shortfall.severity == Severity::Fail => 2,
         _ => 1,
     };
     let index = case.trials.iter().copied().max_by_key(weight)?;
     let trial = &blame.cluster.trials[index];
-    let found = match &blame.standings[index] {
-        Standing::Corrupt => corrupt(blame, case, trial),
-        Standing::Slow(shortfall) => slow(blame, case, trial, shortfall)?,
+    let found = match &blame.statuses[index] {
+        TrialStatus::Corrupt => corrupt(blame, case, trial),
+        TrialStatus::Slow(shortfall) => slow(blame, case, trial, shortfall)?,
         _ => broken(blame, case, trial)?,
     };
     let found = found.detail(&case.reasoning);
@@ -53,18 +55,19 @@ fn finding(blame: &Blame, case: &Case) -> Option<Finding> {
 }
 
 fn corrupt(blame: &Blame, case: &Case, trial: &Trial) -> Finding {
-    let wrong = |share: &Share| share.results.iter().filter_map(|result| result.wrong).fold(0, u64::saturating_add);
-    let seen_by = trial.shares.iter().filter(|share| wrong(share) > 0).map(|share| blame.cluster.name(share.member));
+    let wrong =
+        |sent: &MemberResult| sent.results.iter().filter_map(|result| result.wrong).fold(0, u64::saturating_add);
+    let seen_by = trial.by_member.iter().filter(|sent| wrong(sent) > 0).map(|sent| blame.cluster.name(sent.member));
     data_corruption::RULE
         .finding(Severity::Fail, format!("collectives {} gave wrong data", case.place))
         .detail(format!("wrong elements arrived on {}", some_of(seen_by)))
         .only_step("Keep jobs off these nodes. Check the adapters' firmware, PCIe errors, ACS and the IOMMU.")
 }
 
-fn slow(blame: &Blame, case: &Case, trial: &Trial, shortfall: &Shortfall) -> Option<Finding> {
-    let Shortfall { measured_gbps, expected_gbps, share, .. } = shortfall;
+fn slow(blame: &Blame, case: &Case, trial: &Trial, shortfall: &Slowness) -> Option<Finding> {
+    let Slowness { measured_gbps, expected_gbps, ratio, .. } = shortfall;
     let collective = figure(blame.cluster, trial)?.collective;
-    let message = format!("{collective} {} gave {measured_gbps:.1} GB/s, {share}", case.place);
+    let message = format!("{collective} {} gave {measured_gbps:.1} GB/s, {ratio}", case.place);
     let found = if case.repeated {
         low_bandwidth::RULE.finding(shortfall.severity, message)
     } else {
@@ -74,18 +77,18 @@ fn slow(blame: &Blame, case: &Case, trial: &Trial, shortfall: &Shortfall) -> Opt
 }
 
 fn broken(blame: &Blame, case: &Case, trial: &Trial) -> Option<Finding> {
-    let blamed = |share: &Share| {
-        let node = Part::Node(blame.cluster.name(share.member).into());
+    let blamed = |sent: &MemberResult| {
+        let node = Part::Node(blame.cluster.name(sent.member).into());
         case.subjects.iter().any(|subject| subject.covers(&node))
     };
     // A hang is what the others see of an error, and an error what they see of a crash.
-    let telling = |share: &&Share| {
-        let crashed = matches!(share.outcome, Outcome::Crashed { .. });
-        (crashed, cause(share).is_some(), share.outcome.error().is_some(), blamed(share))
+    let telling = |sent: &&MemberResult| {
+        let crashed = matches!(sent.outcome, Outcome::Crashed { .. });
+        (crashed, cause(sent).is_some(), sent.outcome.error().is_some(), blamed(sent))
     };
-    let share = trial.shares.iter().filter(|share| went_wrong(&share.outcome)).max_by_key(telling)?;
-    let (place, node) = (&case.place, blame.cluster.name(share.member));
-    let (rule, message) = match &share.outcome {
+    let sent = trial.by_member.iter().filter(|sent| went_wrong(&sent.outcome)).max_by_key(telling)?;
+    let (place, node) = (&case.place, blame.cluster.name(sent.member));
+    let (rule, message) = match &sent.outcome {
         Outcome::Hung { call, waited_s } => {
             (&collective_timeout::RULE, format!("{} {place} made no progress for {waited_s:.0} s", call.name))
         }
@@ -94,17 +97,17 @@ fn broken(blame: &Blame, case: &Case, trial: &Trial) -> Option<Finding> {
         }
         outcome => (&nccl_error::RULE, format!("NCCL failed {place}: {}", outcome.error()?)),
     };
-    let Some((sign, rule)) = cause(share).and_then(|sign| Some((sign, by_id(sign.rule.as_ref()?)?))) else {
+    let Some((event, rule)) = cause(sent).and_then(|event| Some((event, by_id(event.rule.as_ref()?)?))) else {
         let step =
             "Check that NCCL_SOCKET_IFNAME names a network that all nodes share, and that no firewall blocks it.";
         let found = rule.finding(Severity::Fail, message).only_step(NETWORK_STEP).first_step(step);
         // Resetting GPUs does nothing for the network.
         return Some(if case.subjects == [Part::Fabric] { found.action(Action::Retry) } else { found });
     };
-    let found = rule.finding(Severity::Fail, format!("{}, {place}", sign.meaning)).detail(&sign.text).detail(message);
-    let no_data_port = blame.cluster.members.get(share.member).is_some_and(|member| member.profile.rails.is_empty());
-    let found = if no_data_port && share.transport.network.as_deref() == Some("IB") {
-        let ports = some_of(&share.transport.devices);
+    let found = rule.finding(Severity::Fail, format!("{}, {place}", event.meaning)).detail(&event.text).detail(message);
+    let no_data_port = blame.cluster.members.get(sent.member).is_some_and(|member| member.profile.rails.is_empty());
+    let found = if no_data_port && sent.transport.network.as_deref() == Some("IB") {
+        let ports = some_of(&sent.transport.devices);
         let message = format!("NCCL could not connect {place}: it used {ports}, and {node} has no data port up");
         Finding { message, ..found }.only_step("Leave those ports out with NCCL_IB_HCA, or set NCCL_IB_DISABLE=1.")
     } else {
@@ -115,15 +118,15 @@ fn broken(blame: &Blame, case: &Case, trial: &Trial) -> Option<Finding> {
 }
 
 /// A log line that says more than that NCCL failed.
-fn cause(share: &Share) -> Option<&Sign> {
-    let names_a_cause = |sign: &&Sign| sign.rule.as_ref().is_some_and(|rule| rule != nccl_error::RULE.id);
-    share.signs.iter().filter(names_a_cause).find(|sign| sign.severity == Some(Severity::Fail))
+fn cause(sent: &MemberResult) -> Option<&LogEvent> {
+    let names_a_cause = |event: &&LogEvent| event.rule.as_ref().is_some_and(|rule| rule != nccl_error::RULE.id);
+    sent.log_events.iter().filter(names_a_cause).find(|event| event.severity == Some(Severity::Fail))
 }
 
 fn row(blame: &Blame, kind: TrialKind, name: &'static str, overall: Option<Severity>) -> Option<Row> {
     let cluster = blame.cluster;
-    let of_kind = |(trial, standing): &(&Trial, &Standing)| {
-        trial.kind == kind && trial.purpose == Purpose::Measure && **standing != Standing::Void
+    let of_kind = |(trial, status): &(&Trial, &TrialStatus)| {
+        trial.kind == kind && trial.purpose == Purpose::Measure && **status != TrialStatus::Void
     };
     let trials: Vec<_> = blame.trials().filter(of_kind).collect();
     let &(first, _) = trials.first()?;
@@ -140,17 +143,17 @@ fn row(blame: &Blame, kind: TrialKind, name: &'static str, overall: Option<Sever
         let range = if most - least < 0.05 { format!("{least:.1}") } else { format!("{least:.1} to {most:.1}") };
         text += &format!(", {} {range} GB/s", figures[0].collective);
         text += &match expectation(blame.request, cluster, first) {
-            Some(expected) if range.contains(' ') => format!(", from {}", expected.share(least)),
-            Some(expected) => format!(", {}", expected.share(least)),
+            Some(expected) if range.contains(' ') => format!(", from {}", expected.describe(least)),
+            Some(expected) => format!(", {}", expected.describe(least)),
             None => ", with no floor to judge it by".into(),
         };
-    } else if trials.iter().all(|(_, standing)| **standing == Standing::Good) {
+    } else if trials.iter().all(|(_, status)| **status == TrialStatus::Good) {
         let shared = nodes.iter().any(|&&member| cluster.members.get(member).is_some_and(|it| it.shares_gpu));
         text += if shared { " that share GPUs, so speed is not judged" } else { ", speed not judged" };
     }
-    let bad = trials.iter().filter(|(_, standing)| standing.is_bad()).count();
+    let bad = trials.iter().filter(|(_, status)| status.is_bad()).count();
     if bad > 0 {
         text += &if overall.is_some() { format!("; {bad} of {} bad", trials.len()) } else { "; retest passed".into() };
     }
-    Some(Row { name, looked: Looked::At(text), severity: overall.filter(|_| bad > 0) })
+    Some(Row { name, outcome: CheckOutcome::Seen(text), severity: overall.filter(|_| bad > 0) })
 }

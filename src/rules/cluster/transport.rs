@@ -4,34 +4,35 @@ use std::collections::{BTreeMap, HashMap};
 
 use itertools::Itertools;
 
-use super::{Job, Row, cite_trial, on_every_node_alike};
+use super::{ClusterScope, Row, cite_trial, on_every_node_alike};
 use crate::analysis::cluster::expect::{figure, spans_hosts};
 use crate::model::{Cluster, Facts, Finding, Member, NicKind, Part, Rail, Severity, TaskRank, TrafficPath, Transport};
-use crate::rules::Looked;
+use crate::rules::CheckOutcome;
 use crate::rules::network::{gdr_unavailable, ib_port_down, socket_fallback};
 use crate::text::some_of;
 
-pub fn inspect(job: &Job, findings: &mut Vec<Finding>) -> Option<Row> {
-    let cluster = job.cluster;
+pub fn inspect(scope: &ClusterScope, findings: &mut Vec<Finding>) -> Option<Row> {
+    let cluster = scope.cluster;
     // Each member's first trial that got far enough to tell.
     let mut used: BTreeMap<TaskRank, (usize, &Transport)> = BTreeMap::new();
     for (index, trial) in cluster.trials.iter().enumerate() {
-        let told = trial.shares.iter().filter(|share| share.transport.network.is_some());
-        for share in told.filter(|_| trial.rail.is_none()) {
-            let known = used.entry(share.member).or_insert((index, &share.transport));
-            if known.1.net == 0 && share.transport.net > 0 {
-                *known = (index, &share.transport);
+        let told = trial.by_member.iter().filter(|sent| sent.transport.network.is_some());
+        for sent in told.filter(|_| trial.rail.is_none()) {
+            let known = used.entry(sent.member).or_insert((index, &sent.transport));
+            if known.1.net == 0 && sent.transport.net > 0 {
+                *known = (index, &sent.transport);
             }
         }
     }
     if !spans_hosts(cluster, used.keys().copied()) {
-        let looked = Looked::Skipped("the tasks are all on one host, so no network between hosts was tested".into());
-        return (!used.is_empty()).then_some(Row { name: "transport", looked, severity: None });
+        let outcome =
+            CheckOutcome::Skipped("the tasks are all on one host, so no network between hosts was tested".into());
+        return (!used.is_empty()).then_some(Row { name: "transport", outcome, severity: None });
     }
     let (none, staged) = (Facts::default(), staged_rails(cluster));
     let judge = |(&rank, &(index, transport)): (&TaskRank, &(usize, &Transport))| {
         let member = cluster.members.get(rank)?;
-        let facts = job.node(&member.name).map_or(&none, |(_, node)| &node.facts);
+        let facts = scope.node(&member.name).map_or(&none, |(_, node)| &node.facts);
         let (index, found) = match fault(member, facts, transport) {
             Some(found) => (index, found),
             None => {
@@ -55,19 +56,19 @@ pub fn inspect(job: &Job, findings: &mut Vec<Finding>) -> Option<Row> {
     let severity = found.iter().map(|finding| finding.severity).max();
     findings.append(&mut found);
     let text = used.values().map(|(_, transport)| describe(transport)).unique().join("; ");
-    Some(Row { name: "transport", looked: Looked::At(text), severity })
+    Some(Row { name: "transport", outcome: CheckOutcome::Seen(text), severity })
 }
 
 /// The trials in which an adapter beside its GPU went without GPUDirect RDMA. Among the other rails it would not show.
 fn staged_rails(cluster: &Cluster) -> HashMap<TaskRank, Vec<(usize, &Rail)>> {
-    let shares = cluster
+    let all_sent = cluster
         .trials
         .iter()
         .enumerate()
-        .flat_map(|(index, trial)| trial.shares.iter().map(move |share| (index, trial, share)));
-    let staged = shares.filter(|(.., share)| share.transport.stages_rdma()).filter_map(|(index, trial, share)| {
-        let rail = cluster.members.get(share.member)?.profile.rails.get(trial.rail?)?;
-        rail.near.then_some((share.member, (index, rail)))
+        .flat_map(|(index, trial)| trial.by_member.iter().map(move |sent| (index, trial, sent)));
+    let staged = all_sent.filter(|(.., sent)| sent.transport.stages_rdma()).filter_map(|(index, trial, sent)| {
+        let rail = cluster.members.get(sent.member)?.profile.rails.get(trial.rail?)?;
+        rail.near.then_some((sent.member, (index, rail)))
     });
     staged.into_group_map()
 }

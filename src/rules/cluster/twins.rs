@@ -4,22 +4,23 @@ use std::collections::BTreeMap;
 
 use itertools::Itertools;
 
-use super::{Job, Row};
+use super::{ClusterScope, Row};
 use crate::analysis::adapters::data_ports;
 use crate::model::{Finding, Library, Nic, Node, Part, Severity, Sourced, stats};
-use crate::rules::Looked;
+use crate::rules::CheckOutcome;
 use crate::rules::nccl::nccl_version_mismatch;
 use crate::rules::network::ib_port_down::{down_finding, slow_finding};
 use crate::text::some_of;
 
-pub fn nccl_versions(job: &Job, findings: &mut Vec<Finding>) -> Option<Row> {
+pub fn nccl_versions(scope: &ClusterScope, findings: &mut Vec<Finding>) -> Option<Row> {
     let version = |node: &Node| node.facts.library(Library::NCCL)?.version.clone();
-    let known = job.bundle.nodes.iter().enumerate().filter_map(|(index, node)| Some((version(node)?, (index, node))));
+    let known = scope.bundle.nodes.iter().enumerate().filter_map(|(index, node)| Some((version(node)?, (index, node))));
     let by_count = known.into_group_map().into_iter().sorted_by_key(|(version, nodes)| (nodes.len(), version.clone()));
     let groups = by_count.rev().collect_vec();
     let ((usual, most), others) = groups.split_first()?;
     let names = |nodes: &[(usize, &Node)]| some_of(nodes.iter().map(|(_, node)| &node.name));
-    let looked = Looked::At(groups.iter().map(|(version, nodes)| format!("{version} on {}", nodes.len())).join(", "));
+    let outcome =
+        CheckOutcome::Seen(groups.iter().map(|(version, nodes)| format!("{version} on {}", nodes.len())).join(", "));
     if let Some((_, next)) = others.first() {
         let odd = others.iter().map(|(version, nodes)| format!("{version} on {}", names(nodes))).join(", ");
         let nodes = others.iter().flat_map(|(_, nodes)| nodes);
@@ -32,14 +33,14 @@ pub fn nccl_versions(job: &Job, findings: &mut Vec<Finding>) -> Option<Row> {
         finding.evidence.extend(nodes.map(|(index, _)| format!("/nodes/{index}/facts/libraries")));
         findings.push(finding);
     }
-    Some(Row { name: "nccl-version", looked, severity: (!others.is_empty()).then_some(Severity::Fail) })
+    Some(Row { name: "nccl-version", outcome, severity: (!others.is_empty()).then_some(Severity::Fail) })
 }
 
 /// Twins have the same server model and the same adapters, so they are most likely cabled alike.
-pub fn ports(job: &Job, findings: &mut Vec<Finding>) -> Option<Row> {
+pub fn ports(scope: &ClusterScope, findings: &mut Vec<Finding>) -> Option<Row> {
     let mut same_ports: BTreeMap<_, Vec<(usize, &Sourced<Nic>)>> = BTreeMap::new();
     let mut builds = BTreeMap::new();
-    for (index, node) in job.bundle.nodes.iter().enumerate() {
+    for (index, node) in scope.bundle.nodes.iter().enumerate() {
         let product = node.facts.system.first().and_then(|system| system.product.as_ref());
         let adapters = node.facts.nics.iter().map(|nic| &nic.name).sorted().dedup().collect_vec();
         let next = builds.len();
@@ -63,13 +64,13 @@ pub fn ports(job: &Job, findings: &mut Vec<Finding>) -> Option<Row> {
                 }
                 _ => continue,
             };
-            let subject = Part::Within(job.bundle.nodes[index].name.clone(), Box::new(Part::Nic(nic.name.clone())));
+            let subject = Part::Within(scope.bundle.nodes[index].name.clone(), Box::new(Part::Nic(nic.name.clone())));
             severity = severity.max(Some(found.severity));
             replace_milder(findings, found.about([subject]).citing([format!("/nodes/{index}/facts/nics")]));
         }
     }
-    let looked = Looked::At("compared with those of twin nodes".into());
-    same_ports.values().any(|twins| twins.len() > 1).then_some(Row { name: "twin-ports", looked, severity })
+    let outcome = CheckOutcome::Seen("compared with those of twin nodes".into());
+    same_ports.values().any(|twins| twins.len() > 1).then_some(Row { name: "twin-ports", outcome, severity })
 }
 
 /// The node may have noticed the same port by itself.

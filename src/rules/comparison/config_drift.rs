@@ -5,7 +5,7 @@ use itertools::Itertools;
 use super::{check, cite_node, with_details};
 use crate::analysis::compare::baseline::Comparison;
 use crate::analysis::compare::digest::{DRIVER, slows_the_network};
-use crate::model::{Action, Bundle, Change, Check, Finding, Fleet, Library, Part, Severity};
+use crate::model::{Action, Bundle, Change, CheckResult, Finding, Fleet, Library, Part, Severity};
 use crate::rules::Rule;
 use crate::text::{plural, some_of};
 
@@ -18,14 +18,14 @@ pub static RULE: Rule = Rule {
     next_steps: &["Bring the nodes in line with the others, or finish the roll-out that they are part of."],
     action: Action::FixConfig,
     usual_subject: None,
-    inspections: &[],
+    checks: &[],
 };
 
 pub const CHECK: &str = "software";
 /// Further kinds of drift share one finding.
-const MOST_FINDINGS: usize = 4;
+const MAX_FINDINGS: usize = 4;
 
-pub fn since_baseline(bundle: &Bundle, comparisons: &[Comparison], checks: &mut Vec<Check>) -> Option<Finding> {
+pub fn since_baseline(bundle: &Bundle, comparisons: &[Comparison], checks: &mut Vec<CheckResult>) -> Option<Finding> {
     let changes = comparisons.iter().flat_map(|comparison| &comparison.changes).unique();
     let changes = changes.sorted_by_key(|change| !slows_the_network(change)).collect_vec();
     let names = changes.iter().map(|change| &change.what).unique().collect_vec();
@@ -54,7 +54,7 @@ fn listing(bundle: &Bundle, changes: &[&Change]) -> Option<Finding> {
     Some(finding.only_step("Check that each change is one that you meant to make."))
 }
 
-pub fn within_fleet(fleet: &Fleet, checks: &mut Vec<Check>) -> Vec<Finding> {
+pub fn within_fleet(fleet: &Fleet, checks: &mut Vec<CheckResult>) -> Vec<Finding> {
     let drifted = fleet.nodes.iter().enumerate().filter(|(_, node)| !node.drift.is_empty());
     let findings = on_nodes(drifted.clone().map(|(index, node)| (cite_node(index), &*node.name, &node.drift[..])));
     let seen = match drifted.count() {
@@ -80,7 +80,7 @@ pub fn on_nodes<'a>(drifted: impl Iterator<Item = Drifted<'a>>) -> Vec<Finding> 
         finding.evidence = nodes.iter().map(|(place, ..)| place.clone()).collect();
         findings.push(finding.about(nodes.iter().map(|&(_, name, _)| Part::Node(name.into())).unique()));
     };
-    for (drift, nodes) in kinds.by_ref().take(MOST_FINDINGS) {
+    for (drift, nodes) in kinds.by_ref().take(MAX_FINDINGS) {
         add(nodes, drift.iter().map(line).collect());
     }
     let rest = kinds.flat_map(|(_, nodes)| nodes).collect_vec();

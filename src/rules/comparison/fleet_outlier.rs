@@ -2,8 +2,8 @@ use itertools::Itertools;
 
 use super::{check, cite_node, with_details};
 use crate::analysis::compare::blame;
-use crate::analysis::compare::fleet::FEWEST_NODES;
-use crate::model::{Action, Check, CheckStatus, Finding, Fleet, FleetNode, Part, Severity};
+use crate::analysis::compare::fleet::MIN_NODES;
+use crate::model::{Action, CheckResult, CheckStatus, Finding, Fleet, FleetNode, Part, Severity};
 use crate::rules::Rule;
 use crate::text::plural;
 
@@ -19,19 +19,19 @@ pub static RULE: Rule = Rule {
     ],
     action: Action::Retry,
     usual_subject: None,
-    inspections: &[],
+    checks: &[],
 };
 
 /// Further outliers share one finding.
-const MOST_FINDINGS: usize = 4;
+const MAX_FINDINGS: usize = 4;
 
-pub fn inspect(fleet: &Fleet, checks: &mut Vec<Check>) -> Vec<Finding> {
+pub fn inspect(fleet: &Fleet, checks: &mut Vec<CheckResult>) -> Vec<Finding> {
     let stands_out = |node: &FleetNode| !node.shortfalls.is_empty() || !node.lacks.is_empty();
     // A node's own failure already names the cause.
     let fails = |node: &FleetNode| node.faults.iter().any(|fault| fault.severity == Severity::Fail);
     let mut outliers = fleet.nodes.iter().enumerate().filter(|(_, node)| stands_out(node) && !fails(node));
     let total = outliers.clone().count();
-    let mut findings = outliers.by_ref().take(MOST_FINDINGS).filter_map(of_node).collect_vec();
+    let mut findings = outliers.by_ref().take(MAX_FINDINGS).filter_map(of_node).collect_vec();
     let rest = outliers.filter_map(of_node).collect_vec();
     if !rest.is_empty() {
         let mut finding = RULE.finding(Severity::Warn, plural(rest.len(), "more outlier"));
@@ -44,7 +44,7 @@ pub fn inspect(fleet: &Fleet, checks: &mut Vec<Check>) -> Vec<Finding> {
     let mut seen = format!("{} among {}", plural(total, "outlier"), plural(compared, "node"));
     if compared < fleet.nodes.len() {
         seen += &format!(
-            "; speeds of {} not compared, which takes {FEWEST_NODES} like nodes with traffic",
+            "; speeds of {} not compared, which takes {MIN_NODES} like nodes with traffic",
             fleet.nodes.len() - compared
         );
     }

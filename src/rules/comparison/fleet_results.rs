@@ -3,14 +3,14 @@
 use itertools::Itertools;
 
 use super::{check, cite_node, with_details};
-use crate::model::{Action, Check, Fault, Finding, Fleet, FleetNode, Part, Severity};
+use crate::model::{Action, CheckResult, Fault, Finding, Fleet, FleetNode, Part, Severity};
 use crate::rules::run::run_incomplete;
 use crate::text::{plural, shell_quoted, some_of};
 
 type Case<'a> = (usize, &'a FleetNode, &'a Fault);
 
 /// One finding for each rule that any node raised.
-pub fn inspect(fleet: &Fleet, checks: &mut Vec<Check>) -> Vec<Finding> {
+pub fn inspect(fleet: &Fleet, checks: &mut Vec<CheckResult>) -> Vec<Finding> {
     let unreadable = Vec::from_iter(unreadable(fleet));
     let mut read = format!("{} in {}", plural(fleet.nodes.len(), "node"), plural(fleet.groups.len(), "group"));
     for (number, what) in [(fleet.superseded, "superseded by a later run"), (fleet.unreadable.len(), "unreadable")] {

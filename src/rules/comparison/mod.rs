@@ -8,7 +8,7 @@ use super::Area;
 use crate::analysis::compare::baseline::{
     Comparison, {self},
 };
-use crate::model::{Bundle, Check, CheckStatus, Finding, Severity, Status};
+use crate::model::{Bundle, CheckResult, CheckStatus, Finding, Severity, Status};
 
 pub static AREA: Area =
     Area { title: "Comparison", rules: &[&regression::RULE, &fleet_outlier::RULE, &config_drift::RULE] };
@@ -16,10 +16,10 @@ pub static AREA: Area =
 /// Every finding of a comparison with a baseline cites it.
 const BASELINE: &str = "/baseline";
 /// A finding lists so many of its cases, and counts the rest.
-const MOST_DETAILS: usize = 12;
+const MAX_DETAILS: usize = 12;
 
 /// Adds what the bundle's baseline or fleet shows, in place of what an earlier comparison showed.
-pub fn inspect(bundle: &Bundle, findings: &mut Vec<Finding>, checks: &mut Vec<Check>) {
+pub fn inspect(bundle: &Bundle, findings: &mut Vec<Finding>, checks: &mut Vec<CheckResult>) {
     if let Some(stored) = &bundle.baseline {
         findings.retain(|finding| !finding.evidence.iter().any(|place| place == BASELINE));
         checks.retain(|check| ![regression::CHECK, config_drift::CHECK].contains(&check.name.as_str()));
@@ -54,14 +54,14 @@ pub fn complete(bundle: &mut Bundle) {
     }
 }
 
-fn check(name: &str, found: &[Finding], reason: String) -> Check {
+fn check(name: &str, found: &[Finding], reason: String) -> CheckResult {
     let status = found.iter().map(|finding| finding.severity).max().unwrap_or(Severity::Info);
-    Check { name: name.into(), status: CheckStatus::from(status), reason, node: None }
+    CheckResult { name: name.into(), status: CheckStatus::from(status), reason, node: None }
 }
 
 fn with_details(mut finding: Finding, lines: impl IntoIterator<Item = String>) -> Finding {
     let mut lines = lines.into_iter();
-    finding.details.extend(lines.by_ref().take(MOST_DETAILS));
+    finding.details.extend(lines.by_ref().take(MAX_DETAILS));
     match lines.count() {
         0 => finding,
         more => finding.detail(format!("and {more} more")),

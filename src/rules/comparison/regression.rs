@@ -19,7 +19,7 @@ pub static RULE: Rule = Rule {
     ],
     action: Action::FixConfig,
     usual_subject: None,
-    inspections: &[],
+    checks: &[],
 };
 
 pub const CHECK: &str = "baseline";

@@ -1,5 +1,5 @@
 use crate::model::{Action, Finding, Outcome};
-use crate::rules::{Inspection, Looked, Rule, Scope, worker_failure};
+use crate::rules::{Check, CheckOutcome, Rule, Scope, worker_failure};
 
 pub static RULE: Rule = Rule {
     id: "driver-hang",
@@ -11,10 +11,10 @@ pub static RULE: Rule = Rule {
     ],
     action: Action::Reset,
     usual_subject: None,
-    inspections: &[Inspection { name: "driver-calls", run: inspect }],
+    checks: &[Check { name: "driver-calls", run: inspect }],
 };
 
-fn inspect(scope: &Scope, findings: &mut Vec<Finding>) -> Looked {
+fn inspect(scope: &Scope, findings: &mut Vec<Finding>) -> CheckOutcome {
     let mut hung = Vec::new();
     for (evidence, attempt) in scope.first_hand_attempts() {
         let Outcome::Hung { call, waited_s } = &attempt.outcome else { continue };
@@ -31,5 +31,5 @@ fn inspect(scope: &Scope, findings: &mut Vec<Finding>) -> Looked {
         }
     }
     findings.extend(worker_failure::findings(scope, &RULE, hung.into_iter()));
-    Looked::Nothing
+    CheckOutcome::Unlisted
 }

@@ -1,6 +1,6 @@
 use crate::model::{Action, Finding, Part, Severity};
 use crate::rules::status::cuda_failure;
-use crate::rules::{Inspection, Looked, Rule, Scope};
+use crate::rules::{Check, CheckOutcome, Rule, Scope};
 
 pub static RULE: Rule = Rule {
     id: "driver-library-mismatch",
@@ -12,14 +12,14 @@ pub static RULE: Rule = Rule {
     ],
     action: Action::Reset,
     usual_subject: Some(Part::Driver),
-    inspections: &[Inspection { name: "driver-libraries", run }],
+    checks: &[Check { name: "driver-libraries", run }],
 };
 
 const NVML_MISMATCH: i32 = 18;
 const CUDA_MISMATCH: i32 = 803;
 const CUDA_COMPAT_NOT_SUPPORTED: i32 = 804;
 
-fn run(scope: &Scope, findings: &mut Vec<Finding>) -> Looked {
+fn run(scope: &Scope, findings: &mut Vec<Finding>) -> CheckOutcome {
     let version = scope.facts.driver.iter().find_map(|driver| driver.version.as_ref());
     let module = version.map_or("the kernel module".into(), |version| format!("kernel module {version}"));
     let of_nvml = scope.facts.driver.iter().find_map(|driver| {
@@ -39,7 +39,7 @@ fn run(scope: &Scope, findings: &mut Vec<Finding>) -> Looked {
         )
     };
     findings.extend(of_nvml.or_else(of_cuda).map(|finding| finding.about([Part::Driver])));
-    Looked::Nothing
+    CheckOutcome::Unlisted
 }
 
 #[cfg(test)]

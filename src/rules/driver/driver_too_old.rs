@@ -1,6 +1,6 @@
 use crate::model::{Action, Finding, Part, Severity, VendorError};
 use crate::rules::status::cuda_failure;
-use crate::rules::{Inspection, Looked, Rule, Scope};
+use crate::rules::{Check, CheckOutcome, Rule, Scope};
 
 pub static RULE: Rule = Rule {
     id: "driver-too-old",
@@ -10,14 +10,14 @@ pub static RULE: Rule = Rule {
     next_steps: &["Update the driver, or use a build for the older CUDA."],
     action: Action::FixConfig,
     usual_subject: Some(Part::Driver),
-    inspections: &[Inspection { name: "driver-version", run }],
+    checks: &[Check { name: "driver-version", run }],
 };
 
 const INSUFFICIENT_DRIVER: i32 = 35;
 const CALL_REQUIRES_NEWER_DRIVER: i32 = 36;
 const UNSUPPORTED_PTX_VERSION: i32 = 222;
 
-fn run(scope: &Scope, findings: &mut Vec<Finding>) -> Looked {
+fn run(scope: &Scope, findings: &mut Vec<Finding>) -> CheckOutcome {
     let too_old = |error: &VendorError| match error.code {
         Some(code) => [INSUFFICIENT_DRIVER, CALL_REQUIRES_NEWER_DRIVER, UNSUPPORTED_PTX_VERSION].contains(&code),
         // The library loaded, and lacks a function.
@@ -28,7 +28,7 @@ fn run(scope: &Scope, findings: &mut Vec<Finding>) -> Looked {
         let driver = version.map_or("the driver".into(), |version| format!("driver {version}"));
         failure.finding(&RULE, Severity::Fail, &format!("{driver} is too old")).about([Part::Driver])
     }));
-    Looked::Nothing
+    CheckOutcome::Unlisted
 }
 
 #[cfg(test)]

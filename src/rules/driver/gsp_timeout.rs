@@ -8,5 +8,5 @@ pub static RULE: Rule = Rule {
     next_steps: &["Reset the GPU or reboot, then update the driver."],
     action: Action::Reset,
     usual_subject: None,
-    inspections: &[],
+    checks: &[],
 };

@@ -1,6 +1,6 @@
 use crate::model::{Action, Driver, Finding, Job, Origin, Part, Severity, VendorError};
 use crate::rules::status::cuda_failure;
-use crate::rules::{Inspection, Looked, Rule, Scope};
+use crate::rules::{Check, CheckOutcome, Rule, Scope};
 use crate::text::plural;
 
 pub static RULE: Rule = Rule {
@@ -12,7 +12,7 @@ pub static RULE: Rule = Rule {
     next_steps: &["Check that `nvidia-smi` lists the GPUs, and that the container or job was granted some."],
     action: Action::FixConfig,
     usual_subject: Some(Part::Driver),
-    inspections: &[Inspection { name: "cuda-devices", run }],
+    checks: &[Check { name: "cuda-devices", run }],
 };
 
 const NOT_INITIALIZED: i32 = 3;
@@ -21,13 +21,15 @@ const NO_DEVICE: i32 = 100;
 const INVALID_DEVICE: i32 = 101;
 const UNKNOWN: i32 = 999;
 
-fn run(scope: &Scope, findings: &mut Vec<Finding>) -> Looked {
-    let Some(driver) = scope.facts.driver.last().filter(|_| scope.node.is_live()) else { return Looked::Nothing };
+fn run(scope: &Scope, findings: &mut Vec<Finding>) -> CheckOutcome {
+    let Some(driver) = scope.facts.driver.last().filter(|_| scope.node.is_live()) else {
+        return CheckOutcome::Unlisted;
+    };
     findings.extend(match scope.facts.gpus[..] {
         [] => Some(none_listed(scope, driver).citing([scope.cite(&driver.origin)])),
         _ => none_for_cuda(scope),
     });
-    Looked::Nothing
+    CheckOutcome::Unlisted
 }
 
 fn none_listed(scope: &Scope, driver: &Driver) -> Finding {

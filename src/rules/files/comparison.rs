@@ -1,13 +1,13 @@
 //! A topology file beside the machine that it is meant for.
 
-use super::MOST_SNIPPETS;
+use super::MAX_SNIPPETS;
 use super::topo_stale::RULE;
 use crate::model::{BusId, Facts, Finding, Nic, PciTree, Role, Severity, Snippet};
 use crate::parse::topology::{
     Document, Element, Span, {self},
 };
 
-pub struct Comparison<'a> {
+pub struct FileAndMachine<'a> {
     pub facts: &'a Facts,
     pub path: &'a str,
     pub document: &'a Document<'a>,
@@ -19,7 +19,7 @@ pub struct Comparison<'a> {
 /// A place in the file, and what is wrong there.
 pub type Mark = (Span, String);
 
-impl<'a> Comparison<'a> {
+impl<'a> FileAndMachine<'a> {
     /// The file's `pci` elements that have a bus id.
     pub fn entries(&self) -> impl Iterator<Item = (BusId, &'a Element<'a>)> {
         self.document.named("pci").filter_map(|pci| Some((pci.bus_id()?, pci)))
@@ -48,16 +48,16 @@ impl<'a> Comparison<'a> {
 
     /// `None` if there is nothing to mark.
     pub fn warn(&self, message: String, marks: Vec<Mark>) -> Option<Finding> {
-        const MOST_CITED: usize = 16;
+        const MAX_CITED: usize = 16;
         let snippets = marks.iter().map(|(span, label)| topology::snippet(self.path, self.document.text, span, label));
         let add = |finding: Finding, snippet: Snippet| {
             let is_new = finding.snippets.iter().all(|shown| shown.label != snippet.label);
-            if is_new && finding.snippets.len() < MOST_SNIPPETS {
+            if is_new && finding.snippets.len() < MAX_SNIPPETS {
                 finding.showing(snippet)
             } else {
                 finding.citing([snippet.place])
             }
         };
-        (!marks.is_empty()).then(|| snippets.take(MOST_CITED).fold(RULE.finding(Severity::Warn, message), add))
+        (!marks.is_empty()).then(|| snippets.take(MAX_CITED).fold(RULE.finding(Severity::Warn, message), add))
     }
 }

@@ -15,11 +15,11 @@ pub static AREA: Area = Area { title: "Files", rules: &[&topo_file::RULE, &topo_
 /// It judges a file alone, whatever else is wrong with the machine that it is compared with.
 pub const COMMAND: &str = "topo lint";
 pub const CHECKS: &[&str] = &["topo-file", "topo-match"];
-/// The gap that says that a comparison was asked for, and the machine showed nothing.
+/// This source is unavailable if a comparison was asked for and the machine showed nothing.
 pub const NO_MACHINE: &str = "machine to compare with";
 
 /// The most lines that one finding shows. It cites more.
-const MOST_SNIPPETS: usize = 3;
+const MAX_SNIPPETS: usize = 3;
 
 fn number(facts: &Facts, setting: &str) -> Option<i64> {
     integer(&facts.setting(setting)?.value)

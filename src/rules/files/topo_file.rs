@@ -1,9 +1,9 @@
-use super::{MOST_SNIPPETS, flat_vm};
+use super::{MAX_SNIPPETS, flat_vm};
 use crate::model::{Action, Facts, Finding, Part, Role, Severity, Sourced, TopologyFile};
 use crate::parse::topology::{
     Dialect, Effect, Group, Lint, {self},
 };
-use crate::rules::{Inspection, Looked, Rule, Scope, settings};
+use crate::rules::{Check, CheckOutcome, Rule, Scope, settings};
 use crate::text::plural;
 
 pub static RULE: Rule = Rule {
@@ -17,21 +17,21 @@ pub static RULE: Rule = Rule {
     next_steps: &["Run `fabcheck topo lint FILE` to see each fault with its line, and add `--fix` to mend them."],
     action: Action::FixConfig,
     usual_subject: Some(Part::Config),
-    inspections: &[Inspection { name: "topo-file", run }],
+    checks: &[Check { name: "topo-file", run }],
 };
 
 const NO_FILE: &str = "has no topology file";
 
-fn run(scope: &Scope, findings: &mut Vec<Finding>) -> Looked {
-    let Some(file) = scope.facts.topology_files.last() else { return Looked::Nothing };
+fn run(scope: &Scope, findings: &mut Vec<Finding>) -> CheckOutcome {
+    let Some(file) = scope.facts.topology_files.last() else { return CheckOutcome::Unlisted };
     // `env` asks only whether the setting in force leads to a file.
     let source = scope.facts.setting(TopologyFile::SETTING).map(|setting| &setting.source);
     let is_named = source.is_some() && source == file.named_by.as_ref();
     if scope.bundle.command == settings::COMMAND && (file.unread.is_none() || !is_named) {
-        return Looked::Nothing;
+        return CheckOutcome::Unlisted;
     }
     let dialect = Dialect(scope.facts.nccl_version());
-    let (found, looked) = match (&file.text, &file.unread) {
+    let (found, outcome) = match (&file.text, &file.unread) {
         (None, None) => {
             (Vec::from_iter(flat_vm::finding(scope, NO_FILE)), "none, in a VM that hides the PCIe switches".into())
         }
@@ -45,11 +45,11 @@ fn run(scope: &Scope, findings: &mut Vec<Finding>) -> Looked {
         },
     };
     if found.is_empty() && file.text.is_none() {
-        return Looked::Nothing;
+        return CheckOutcome::Unlisted;
     }
     let of_the_machine = scope.node.is_live().then(|| scope.cite(&file.origin));
     findings.extend(found.into_iter().map(|finding| finding.about([Part::Config]).citing(of_the_machine.clone())));
-    Looked::At(looked)
+    CheckOutcome::Seen(outcome)
 }
 
 /// A file that was generated inside such a VM fits it, and tells NCCL nothing.
@@ -112,7 +112,7 @@ fn with_lines(mut finding: Finding, file: &TopologyFile, lint: &Lint, group: &Gr
     for (index, spot) in group.spots.iter().enumerate() {
         let snippet = topology::snippet(&file.path, lint.document.text, &spot.span, &spot.label);
         let repeats = |first: &topology::Spot| index > 0 && first.label == spot.label && first.fix == spot.fix;
-        finding = if finding.snippets.len() < MOST_SNIPPETS && !group.spots.first().is_some_and(repeats) {
+        finding = if finding.snippets.len() < MAX_SNIPPETS && !group.spots.first().is_some_and(repeats) {
             finding.showing(snippet.fix(&spot.fix))
         } else {
             finding.citing([snippet.place])

@@ -1,13 +1,13 @@
 use itertools::Itertools;
 
-use super::comparison::{Comparison, Mark};
+use super::comparison::{FileAndMachine, Mark};
 use super::{NO_MACHINE, ports_in_use, some_of, vf_merging};
 use crate::model::{Action, BusId, CpuSet, Facts, Finding, GpuId, Nic, Part, PciTree, Role, Severity};
 use crate::parse::topology::{
     Dialect, Element, {self},
 };
 use crate::rules::run::run_incomplete;
-use crate::rules::{Inspection, Looked, Rule, Scope};
+use crate::rules::{Check, CheckOutcome, Rule, Scope};
 use crate::text::plural;
 
 pub static RULE: Rule = Rule {
@@ -23,38 +23,38 @@ pub static RULE: Rule = Rule {
     ],
     action: Action::FixConfig,
     usual_subject: Some(Part::Config),
-    inspections: &[Inspection { name: "topo-match", run }],
+    checks: &[Check { name: "topo-match", run }],
 };
 
 pub fn shows_gpus(facts: &Facts) -> bool {
     facts.gpus.iter().any(|gpu| gpu.bus_id.is_some()) || facts.pci.iter().any(|device| device.is_gpu())
 }
 
-fn run(scope: &Scope, findings: &mut Vec<Finding>) -> Looked {
+fn run(scope: &Scope, findings: &mut Vec<Finding>) -> CheckOutcome {
     let facts = scope.facts;
-    if let Some(why) = facts.gap(NO_MACHINE) {
+    if let Some(why) = facts.why_unavailable(NO_MACHINE) {
         let finding = run_incomplete::RULE.finding(Severity::Inconclusive, format!("the file was not compared: {why}"));
         findings.push(finding.only_step("Run this on the GPU node, or pass a bundle from `fabcheck probe` there."));
-        return Looked::Skipped(why.into());
+        return CheckOutcome::Skipped(why.into());
     }
-    let Some(file) = facts.topology_files.last().filter(|_| shows_gpus(facts)) else { return Looked::Nothing };
+    let Some(file) = facts.topology_files.last().filter(|_| shows_gpus(facts)) else { return CheckOutcome::Unlisted };
     let lint = topology::lint(file, Dialect(facts.nccl_version())).ok();
     let Some(document) = lint.map(|lint| lint.document).filter(|document| !document.elements.is_empty()) else {
-        return Looked::Nothing;
+        return CheckOutcome::Unlisted;
     };
     let (machine, ports) = (PciTree::of(facts), ports_in_use(facts));
-    let both = Comparison { facts, path: &file.path, document: &document, machine, ports };
+    let both = FileAndMachine { facts, path: &file.path, document: &document, machine, ports };
     let found = [devices, other_devices, numa, switches, names, vf_merging::finding].map(|find| find(&both));
     let of_the_machine = scope.node.is_live().then(|| scope.cite(&file.origin));
     findings.extend(found.into_iter().flatten().map(|one| one.about([Part::Config]).citing(of_the_machine.clone())));
 
     let listed = both.entries().filter(|(_, pci)| document.role(pci) != Role::Switch).collect_vec();
     let here = listed.iter().filter(|&&(id, _)| both.role_here(id).is_some()).count();
-    Looked::At(format!("{here} of {} in the file seen on this machine", plural(listed.len(), "device")))
+    CheckOutcome::Seen(format!("{here} of {} in the file seen on this machine", plural(listed.len(), "device")))
 }
 
 /// Devices that only the file has, and those that only the machine has. One cause usually gives both.
-fn devices(both: &Comparison) -> Option<Finding> {
+fn devices(both: &FileAndMachine) -> Option<Finding> {
     let matched = |role| both.entries().any(|(id, _)| both.role_here(id) == Some(role));
     let matches_nothing = !matched(Role::Gpu) && !matched(Role::Nic);
     // A file may leave a whole kind to detection, where sysfs shows the switches.
@@ -95,7 +95,7 @@ fn devices(both: &Comparison) -> Option<Finding> {
 }
 
 /// Adapters of a kind that the file leaves out altogether are taken to be for storage or the front end.
-fn unlisted_nics<'a>(both: &Comparison<'a>) -> Vec<(&'a str, BusId)> {
+fn unlisted_nics<'a>(both: &FileAndMachine<'a>) -> Vec<(&'a str, BusId)> {
     let is_listed = |nic: &Nic| {
         let ids = nic.bus_id.into_iter().flat_map(|id| [id, BusId { function: 0, ..id }]);
         both.net(&nic.name).is_some() || ids.into_iter().any(|id| both.entry(id).is_some())
@@ -111,7 +111,7 @@ fn unlisted_nics<'a>(both: &Comparison<'a>) -> Vec<(&'a str, BusId)> {
 }
 
 /// Bus ids that match, but belong to something else here.
-fn other_devices(both: &Comparison) -> Option<Finding> {
+fn other_devices(both: &FileAndMachine) -> Option<Finding> {
     let mark = |(id, pci): (BusId, &Element)| {
         let device = both.facts.pci_device(id).and_then(|device| device.device);
         match (both.document.role(pci), both.role_here(id)?) {
@@ -129,7 +129,7 @@ fn other_devices(both: &Comparison) -> Option<Finding> {
     both.warn(format!("{} describes other hardware at {}", both.path, plural(marks.len(), "bus id")), marks)
 }
 
-fn numa(both: &Comparison) -> Option<Finding> {
+fn numa(both: &FileAndMachine) -> Option<Finding> {
     let nodes = both.facts.system.iter().flat_map(|system| &system.numa_nodes).collect_vec();
     // A VM that puts every device on one node is what the file is there to correct.
     let knows_places = !both.facts.in_virtual_machine() || both.machine.roots.len() > 1;
@@ -151,7 +151,7 @@ fn numa(both: &Comparison) -> Option<Finding> {
 }
 
 /// GPUs that share a switch with an adapter on the machine, and not in the file, which NCCL believes.
-fn switches(both: &Comparison) -> Option<Finding> {
+fn switches(both: &FileAndMachine) -> Option<Finding> {
     let leaves = both.machine.leaves();
     let listed = |role| {
         let of_role = leaves.iter().filter(move |leaf| leaf.device.role == role);
@@ -169,7 +169,7 @@ fn switches(both: &Comparison) -> Option<Finding> {
     both.warn(format!("{} parts {} from the nearest NIC", both.path, plural(marks.len(), "GPU")), marks)
 }
 
-fn names(both: &Comparison) -> Option<Finding> {
+fn names(both: &FileAndMachine) -> Option<Finding> {
     let mark = |nic: &&Nic| {
         let (net, here) = (both.net(&nic.name)?, nic.bus_id?);
         let written = both.document.ancestors(net).find(|above| above.name == "pci")?.bus_id()?;

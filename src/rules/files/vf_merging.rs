@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 
-use super::comparison::Comparison;
+use super::comparison::FileAndMachine;
 use super::{number, some_of};
 use crate::analysis::adapters::takes_hca_list;
 use crate::model::{BusId, Finding, Nic};
@@ -17,7 +17,7 @@ struct Miss<'a> {
     by_merging: bool,
 }
 
-pub fn finding(both: &Comparison) -> Option<Finding> {
+pub fn finding(both: &FileAndMachine) -> Option<Finding> {
     let misses = both.ports.iter().unique_by(|nic| &nic.name).filter_map(|nic| miss(both, nic)).collect_vec();
     let message = format!(
         "NCCL will not find {} where {} puts them: {}",
@@ -36,7 +36,7 @@ pub fn finding(both: &Comparison) -> Option<Finding> {
     })
 }
 
-fn miss<'a>(both: &Comparison<'a>, nic: &'a Nic) -> Option<Miss<'a>> {
+fn miss<'a>(both: &FileAndMachine<'a>, nic: &'a Nic) -> Option<Miss<'a>> {
     let id = nic.bus_id.filter(|_| takes_hca_list(nic.kind) && both.net(&nic.name).is_none())?;
     let entry = both.entry(id)?;
     // Nothing is lost unless the entry tells NCCL of a switch that sysfs does not show.

@@ -1,7 +1,7 @@
 use std::cmp::Ordering;
 
 use crate::model::{Action, Finding, Severity};
-use crate::rules::{Inspection, Looked, Rule, Scope};
+use crate::rules::{Check, CheckOutcome, Rule, Scope};
 use crate::text::plural;
 
 pub static RULE: Rule = Rule {
@@ -12,16 +12,16 @@ pub static RULE: Rule = Rule {
     next_steps: &["Compare `nvidia-smi -L` with `lspci -d 10de:`, and power cycle the node if a GPU is missing."],
     action: Action::Repair,
     usual_subject: None,
-    inspections: &[Inspection { name: "gpu-count", run }],
+    checks: &[Check { name: "gpu-count", run }],
 };
 
-fn run(scope: &Scope, findings: &mut Vec<Finding>) -> Looked {
+fn run(scope: &Scope, findings: &mut Vec<Finding>) -> CheckOutcome {
     let on_bus = count_on_bus(scope, findings);
     let Some(expected) = scope.request.expect_gpus.map(|count| count as usize) else { return on_bus };
     let facts = scope.facts;
     let Some(origin) = facts.gpus.first().map(|gpu| &gpu.origin).or(facts.driver.first().map(|driver| &driver.origin))
     else {
-        return Looked::Skipped("the GPUs could not be listed".into());
+        return CheckOutcome::Skipped("the GPUs could not be listed".into());
     };
     let listed = if scope.request.gpus.is_empty() { scope.gpus.clone() } else { facts.gpus.iter().collect() };
     let usable = listed.iter().filter(|gpu| gpu.error.is_none()).count();
@@ -40,14 +40,14 @@ fn run(scope: &Scope, findings: &mut Vec<Finding>) -> Looked {
         }
         findings.push(finding);
     }
-    Looked::At(seen)
+    CheckOutcome::Seen(seen)
 }
 
-fn count_on_bus(scope: &Scope, findings: &mut Vec<Finding>) -> Looked {
-    let Some(policy) = &scope.request.policy else { return Looked::Nothing };
+fn count_on_bus(scope: &Scope, findings: &mut Vec<Finding>) -> CheckOutcome {
+    let Some(policy) = &scope.request.policy else { return CheckOutcome::Unlisted };
     // The surroundings are read after the bus, so they show that the list is whole.
-    let Some((expected, listed)) = policy.gpus.count.zip(scope.facts.surroundings.first()) else {
-        return Looked::Nothing;
+    let Some((expected, listed)) = policy.gpus.count.zip(scope.facts.resource_limits.first()) else {
+        return CheckOutcome::Unlisted;
     };
     // A sandbox may hide the bus and still give GPUs.
     let on_bus = scope.facts.pci.iter().filter(|device| device.is_gpu()).count().max(scope.facts.gpus.len());
@@ -58,7 +58,7 @@ fn count_on_bus(scope: &Scope, findings: &mut Vec<Finding>) -> Looked {
         Ordering::Equal => None,
         Ordering::Greater => Some(finding.action(Action::FixConfig).only_step("Check that the policy is this node's.")),
     });
-    Looked::At(seen)
+    CheckOutcome::Seen(seen)
 }
 
 #[cfg(test)]

@@ -1,7 +1,7 @@
 use super::gpu_needs_reset::asks_for_reset;
 use crate::model::{Action, Finding, GpuId, Origin, Part, Severity, VendorError};
 use crate::rules::status::{Hit, finding_about, gpu_ids};
-use crate::rules::{Inspection, Looked, Rule, Scope};
+use crate::rules::{Check, CheckOutcome, Rule, Scope};
 
 pub static RULE: Rule = Rule {
     id: "gpu-lost",
@@ -11,10 +11,10 @@ pub static RULE: Rule = Rule {
     next_steps: &["Power cycle the node. If it returns, check power, cooling and seating, then replace the GPU."],
     action: Action::Repair,
     usual_subject: None,
-    inspections: &[Inspection { name: "gpus", run }],
+    checks: &[Check { name: "gpus", run }],
 };
 
-fn run(scope: &Scope, findings: &mut Vec<Finding>) -> Looked {
+fn run(scope: &Scope, findings: &mut Vec<Finding>) -> CheckOutcome {
     let gpus = gpu_ids(scope);
     let hit = |&gpu: &GpuId| {
         let (origin, error) = errors(scope, gpu).find(|(_, error)| !asks_for_reset(error))?;
@@ -27,10 +27,10 @@ fn run(scope: &Scope, findings: &mut Vec<Finding>) -> Looked {
         findings.extend(finding_about(scope, &RULE, &hits, hits.iter().map(|hit| Part::Gpu(hit.gpu)).collect()));
     }
     if gpus.is_empty() || !scope.node.is_live() {
-        return Looked::Nothing;
+        return CheckOutcome::Unlisted;
     }
     let chosen = if scope.gpus.len() < gpus.len() { format!(", {} chosen", scope.gpus.len()) } else { String::new() };
-    Looked::At(format!("{answering} of {} answer{chosen}", gpus.len()))
+    CheckOutcome::Seen(format!("{answering} of {} answer{chosen}", gpus.len()))
 }
 
 /// What NVML said when it could not open the GPU, or later could not sample it.

@@ -1,6 +1,6 @@
 use crate::model::{Action, Finding, GpuState, MemoryHealth, Part, Severity, Sourced};
 use crate::rules::status::{Hit, before, cuda_failure, finding_about, latest};
-use crate::rules::{Inspection, Looked, Rule, Scope};
+use crate::rules::{Check, CheckOutcome, Rule, Scope};
 use crate::text::plural;
 
 pub static RULE: Rule = Rule {
@@ -12,12 +12,12 @@ pub static RULE: Rule = Rule {
     next_steps: &["Reset the GPU to apply pending remaps. Replace it if new rows keep failing."],
     action: Action::Reset,
     usual_subject: None,
-    inspections: &[Inspection { name: "gpu-memory", run }],
+    checks: &[Check { name: "gpu-memory", run }],
 };
 
 const CUDA_ECC_UNCORRECTABLE: i32 = 214;
 
-fn run(scope: &Scope, findings: &mut Vec<Finding>) -> Looked {
+fn run(scope: &Scope, findings: &mut Vec<Finding>) -> CheckOutcome {
     let mut samples = latest(scope, |state| state.memory_health.as_ref());
     samples.retain(|(state, _)| scope.judges(state.gpu));
     // Each GPU's memory is its own, so several at once are still not the fabric.
@@ -36,14 +36,14 @@ fn run(scope: &Scope, findings: &mut Vec<Finding>) -> Looked {
     };
     if let Some(failure) = cuda_failure(scope, |error| error.code == Some(CUDA_ECC_UNCORRECTABLE)) {
         failure.add_to(findings, &RULE, "a copy met an uncorrectable memory error");
-        return Looked::Nothing;
+        return CheckOutcome::Unlisted;
     }
     match samples[..] {
         [] if scope.node.is_live() && !scope.facts.gpu_states.is_empty() => {
-            Looked::Skipped("the GPUs report no ECC".into())
+            CheckOutcome::Skipped("the GPUs report no ECC".into())
         }
-        [] => Looked::Nothing,
-        _ => Looked::At(seen),
+        [] => CheckOutcome::Unlisted,
+        _ => CheckOutcome::Seen(seen),
     }
 }
 

@@ -3,7 +3,7 @@ use crate::model::{
     Action, Api, Attempt, Finding, GpuId, GpuIndex, Job, Origin, Outcome, Purpose, Severity, VendorError,
 };
 use crate::rules::status::{Hit, findings_from, gpu_ids, latest};
-use crate::rules::{Inspection, Looked, Rule, Scope};
+use crate::rules::{Check, CheckOutcome, Rule, Scope};
 
 pub static RULE: Rule = Rule {
     id: "gpu-needs-reset",
@@ -13,7 +13,7 @@ pub static RULE: Rule = Rule {
     next_steps: &["Drain the node, then reset the GPU with `nvidia-smi -r` or reboot."],
     action: Action::Reset,
     usual_subject: None,
-    inspections: &[Inspection { name: "gpu-recovery", run }],
+    checks: &[Check { name: "gpu-recovery", run }],
 };
 
 pub fn asks_for_reset(error: &VendorError) -> bool {
@@ -21,7 +21,7 @@ pub fn asks_for_reset(error: &VendorError) -> bool {
     error.api == Api::Nvml && error.code == Some(RESET_REQUIRED)
 }
 
-fn run(scope: &Scope, findings: &mut Vec<Finding>) -> Looked {
+fn run(scope: &Scope, findings: &mut Vec<Finding>) -> CheckOutcome {
     let origins: Vec<_> = (0..scope.node.attempts.len()).map(Origin::Attempt).collect();
     let mut hits = Vec::new();
     for (state, action) in latest(scope, |state| state.recovery_action).into_iter().filter(|&(_, action)| action != 0) {
@@ -34,7 +34,7 @@ fn run(scope: &Scope, findings: &mut Vec<Finding>) -> Looked {
         hits.extend(refusal.or_else(canary).map(|(origin, what)| Hit { gpu, severity: Severity::Fail, what, origin }));
     }
     findings.extend(findings_from(scope, &RULE, hits));
-    Looked::Nothing
+    CheckOutcome::Unlisted
 }
 
 fn recovery(action: u32) -> String {

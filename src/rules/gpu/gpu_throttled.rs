@@ -2,7 +2,7 @@ use itertools::Itertools;
 
 use crate::model::{Action, Finding, GpuState, Moment, Severity, Sourced};
 use crate::rules::status::{Hit, findings_from};
-use crate::rules::{Inspection, Looked, Rule, Scope};
+use crate::rules::{Check, CheckOutcome, Rule, Scope};
 
 pub static RULE: Rule = Rule {
     id: "gpu-throttled",
@@ -14,7 +14,7 @@ pub static RULE: Rule = Rule {
     ],
     action: Action::Repair,
     usual_subject: None,
-    inspections: &[Inspection { name: "clocks", run }],
+    checks: &[Check { name: "clocks", run }],
 };
 
 /// Each reason's bit, its name, and whether it counts on an idle GPU too: a change of power state raises the others.
@@ -25,16 +25,19 @@ const REASONS: [(u64, &str, bool); 4] = [
     (0x08, "hardware slowdown", false),
 ];
 
-fn run(scope: &Scope, findings: &mut Vec<Finding>) -> Looked {
+fn run(scope: &Scope, findings: &mut Vec<Finding>) -> CheckOutcome {
     let samples: Vec<_> = scope.facts.gpu_states.iter().filter(|state| state.clock_events.is_some()).collect();
     findings.extend(findings_from(scope, &RULE, samples.iter().filter_map(|state| slowdown(scope, state)).collect()));
     if samples.is_empty() || !findings.is_empty() {
-        return Looked::Nothing;
+        return CheckOutcome::Unlisted;
     }
     let loaded = samples.iter().any(|state| state.moment == Moment::UnderLoad);
     let hottest = samples.iter().filter(|state| scope.judges(state.gpu)).filter_map(|state| state.temperature_c).max();
     let heat = hottest.map_or(String::new(), |celsius| format!(", at most {celsius} C"));
-    Looked::At(format!("not throttled {}{heat}", if loaded { "under load" } else { "(not sampled under load)" }))
+    CheckOutcome::Seen(format!(
+        "not throttled {}{heat}",
+        if loaded { "under load" } else { "(not sampled under load)" }
+    ))
 }
 
 fn slowdown<'a>(scope: &Scope, state: &'a Sourced<GpuState>) -> Option<Hit<'a>> {

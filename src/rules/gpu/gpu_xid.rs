@@ -1,5 +1,5 @@
-use crate::model::{Action, Finding, Gap};
-use crate::rules::{Inspection, Looked, Rule, Scope};
+use crate::model::{Action, Finding, Unavailable};
+use crate::rules::{Check, CheckOutcome, Rule, Scope};
 
 pub static RULE: Rule = Rule {
     id: "gpu-xid",
@@ -8,20 +8,23 @@ pub static RULE: Rule = Rule {
     next_steps: &["Look the code up in NVIDIA's Xid catalogue, reset the GPU and run again."],
     action: Action::Reset,
     usual_subject: None,
-    inspections: &[Inspection { name: "kernel-log", run }],
+    checks: &[Check { name: "kernel-log", run }],
 };
 
 /// Says whether the log was read. Its lines are judged with those of other logs.
-fn run(scope: &Scope, _: &mut Vec<Finding>) -> Looked {
-    if let Some(reason) = scope.facts.gap(Gap::KERNEL_LOG) {
-        return Looked::Skipped(format!("{reason}, so Xids were not checked"));
+fn run(scope: &Scope, _: &mut Vec<Finding>) -> CheckOutcome {
+    if let Some(reason) = scope.facts.why_unavailable(Unavailable::KERNEL_LOG) {
+        return CheckOutcome::Skipped(format!("{reason}, so Xids were not checked"));
     }
     if !scope.node.is_live() || scope.facts.driver.is_empty() {
-        return Looked::Nothing;
+        return CheckOutcome::Unlisted;
     }
-    let errors =
-        scope.facts.signs.iter().filter(|sign| sign.rule.is_some() && (sign.during_run || sign.age_s.is_some()));
-    Looked::At(match errors.count() {
+    let errors = scope
+        .facts
+        .log_events
+        .iter()
+        .filter(|event| event.rule.is_some() && (event.during_run || event.age_s.is_some()));
+    CheckOutcome::Seen(match errors.count() {
         0 => "read, no GPU or NVSwitch errors".into(),
         count => format!("read; its {} judged under `logs`", if count == 1 { "error is" } else { "errors are" }),
     })

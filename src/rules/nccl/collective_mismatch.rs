@@ -8,5 +8,5 @@ pub static RULE: Rule = Rule {
     next_steps: &["Give every rank the same settings, sizes and call order; `NCCL_DEBUG_SUBSYS=COLL` logs the calls."],
     action: Action::FixConfig,
     usual_subject: Some(Part::Config),
-    inspections: &[],
+    checks: &[],
 };

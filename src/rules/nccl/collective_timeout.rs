@@ -1,6 +1,6 @@
 use crate::analysis::incident::{Incident, Symptom};
 use crate::model::{Action, Finding, Outcome, Severity};
-use crate::rules::{Inspection, Looked, Rule, Scope, incident, worker_failure};
+use crate::rules::{Check, CheckOutcome, Rule, Scope, incident, worker_failure};
 
 pub static RULE: Rule = Rule {
     id: "collective-timeout",
@@ -11,10 +11,10 @@ pub static RULE: Rule = Rule {
     ],
     action: Action::Reset,
     usual_subject: None,
-    inspections: &[Inspection { name: "nccl-calls", run: inspect }],
+    checks: &[Check { name: "nccl-calls", run: inspect }],
 };
 
-fn inspect(scope: &Scope, findings: &mut Vec<Finding>) -> Looked {
+fn inspect(scope: &Scope, findings: &mut Vec<Finding>) -> CheckOutcome {
     if let Some(incident) = Incident::find(scope.request, scope.node, Symptom::Hang)
         && let Outcome::Hung { call, waited_s } = &incident.attempt.outcome
     {
@@ -44,7 +44,7 @@ fn inspect(scope: &Scope, findings: &mut Vec<Finding>) -> Looked {
             findings.push(worker_failure::from_outside(&RULE, message, attempt, evidence));
         }
     }
-    Looked::Nothing
+    CheckOutcome::Unlisted
 }
 
 /// Reruns show where a hang happens, not why, so none of this says to replace a part.

@@ -8,5 +8,5 @@ pub static RULE: Rule = Rule {
     next_steps: &["Start one rank for each GPU, and choose the device by local rank."],
     action: Action::FixConfig,
     usual_subject: Some(Part::Config),
-    inspections: &[],
+    checks: &[],
 };

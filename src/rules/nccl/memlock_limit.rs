@@ -1,7 +1,7 @@
 use crate::model::{Action, Finding, NicKind, Part, Severity};
 use crate::parse::input::MIB;
 use crate::rules::settings::{are_complete, verbs_ports, when_asked};
-use crate::rules::{Inspection, Looked, Rule, Scope};
+use crate::rules::{Check, CheckOutcome, Rule, Scope};
 
 pub static RULE: Rule = Rule {
     id: "memlock-limit",
@@ -15,14 +15,16 @@ pub static RULE: Rule = Rule {
     ],
     action: Action::FixConfig,
     usual_subject: Some(Part::Config),
-    inspections: &[Inspection { name: CHECK, run }],
+    checks: &[Check { name: CHECK, run }],
 };
 
 const CHECK: &str = "memlock";
 const ENOUGH: u64 = 1024 * MIB;
 
-fn run(scope: &Scope, findings: &mut Vec<Finding>) -> Looked {
-    let Some(around) = scope.facts.surroundings.first().filter(|_| are_complete(scope)) else { return Looked::Nothing };
+fn run(scope: &Scope, findings: &mut Vec<Finding>) -> CheckOutcome {
+    let Some(around) = scope.facts.resource_limits.first().filter(|_| are_complete(scope)) else {
+        return CheckOutcome::Unlisted;
+    };
     let Some(limit) = around.memlock_bytes else { return when_asked(scope, CHECK, "unlimited".into()) };
     let amount = if limit < MIB { format!("{} KiB", limit / 1024) } else { format!("{} MiB", limit / MIB) };
     if verbs_ports(scope).is_empty() && !scope.facts.nics.iter().any(|nic| nic.kind == NicKind::Efa) {

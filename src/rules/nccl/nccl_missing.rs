@@ -1,5 +1,5 @@
 use crate::model::{Action, Finding, Library, Origin, Severity, Stage};
-use crate::rules::{Inspection, Looked, Rule, Scope};
+use crate::rules::{Check, CheckOutcome, Rule, Scope};
 
 pub static RULE: Rule = Rule {
     id: "nccl-missing",
@@ -11,18 +11,18 @@ pub static RULE: Rule = Rule {
     ],
     action: Action::FixConfig,
     usual_subject: None,
-    inspections: &[Inspection { name: "libnccl", run: inspect }],
+    checks: &[Check { name: "libnccl", run: inspect }],
 };
 
-fn inspect(scope: &Scope, findings: &mut Vec<Finding>) -> Looked {
+fn inspect(scope: &Scope, findings: &mut Vec<Finding>) -> CheckOutcome {
     // With no GPU to run on, the library is beside the point.
     let needed = scope.request.wants(Stage::Nccl) && !scope.facts.cuda_devices.is_empty();
-    if let Some(reason) = scope.facts.gap(Library::NCCL).filter(|_| needed) {
+    if let Some(reason) = scope.facts.why_unavailable(Library::NCCL).filter(|_| needed) {
         let finding = RULE.finding(
             Severity::Inconclusive,
             format!("no collective was run, since libnccl could not be loaded: {reason}"),
         );
         findings.push(finding.citing([scope.cite(&Origin::Attempt(0))]));
     }
-    Looked::Nothing
+    CheckOutcome::Unlisted
 }

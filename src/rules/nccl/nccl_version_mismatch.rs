@@ -9,5 +9,5 @@ pub static RULE: Rule = Rule {
     next_steps: &["Use one image or environment on all nodes. `fabcheck probe` shows which libnccl a node finds."],
     action: Action::FixConfig,
     usual_subject: Some(Part::Config),
-    inspections: &[],
+    checks: &[],
 };

@@ -11,5 +11,5 @@ pub static RULE: Rule = Rule {
     ],
     action: Action::Reset,
     usual_subject: Some(Part::Fabric),
-    inspections: &[],
+    checks: &[],
 };

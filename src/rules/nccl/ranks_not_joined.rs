@@ -9,5 +9,5 @@ pub static RULE: Rule = Rule {
     next_steps: &["Build nccl-tests with `MPI=1` against the MPI that launches it, or use `fabcheck nccl`."],
     action: Action::FixConfig,
     usual_subject: None,
-    inspections: &[],
+    checks: &[],
 };

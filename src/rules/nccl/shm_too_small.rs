@@ -1,7 +1,7 @@
 use crate::model::{Action, Finding, Part, Severity};
 use crate::parse::input::MIB;
 use crate::rules::settings::{are_complete, when_asked};
-use crate::rules::{Inspection, Looked, Rule, Scope};
+use crate::rules::{Check, CheckOutcome, Rule, Scope};
 
 pub static RULE: Rule = Rule {
     id: "shm-too-small",
@@ -14,16 +14,18 @@ pub static RULE: Rule = Rule {
     ],
     action: Action::FixConfig,
     usual_subject: Some(Part::Config),
-    inspections: &[Inspection { name: CHECK, run }],
+    checks: &[Check { name: CHECK, run }],
 };
 
 const CHECK: &str = "shm";
 const PER_GPU: u64 = 32 * MIB;
 
-fn run(scope: &Scope, findings: &mut Vec<Finding>) -> Looked {
-    let Some(around) = scope.facts.surroundings.first().filter(|_| are_complete(scope)) else { return Looked::Nothing };
+fn run(scope: &Scope, findings: &mut Vec<Finding>) -> CheckOutcome {
+    let Some(around) = scope.facts.resource_limits.first().filter(|_| are_complete(scope)) else {
+        return CheckOutcome::Unlisted;
+    };
     let Some((free, size)) = around.shm_free_bytes.zip(around.shm_size_bytes) else {
-        return Looked::Skipped("there is no /dev/shm here".into());
+        return CheckOutcome::Skipped("there is no /dev/shm here".into());
     };
     // A tmpfs with no limit reports no size.
     let seen = if size == 0 { "no limit".into() } else { format!("{} of {} MiB free", free / MIB, size / MIB) };

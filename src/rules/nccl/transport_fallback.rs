@@ -4,7 +4,7 @@ use crate::analysis::links::{Links, avoids_nvlink, pairs};
 use crate::model::{Action, Finding, Part, Purpose, Severity};
 use crate::parse::settings::integer;
 use crate::rules::settings::env_policy::asks_for;
-use crate::rules::{Inspection, Looked, Rule, Scope};
+use crate::rules::{Check, CheckOutcome, Rule, Scope};
 
 pub static RULE: Rule = Rule {
     id: "transport-fallback",
@@ -16,12 +16,12 @@ pub static RULE: Rule = Rule {
     ],
     action: Action::FixConfig,
     usual_subject: Some(Part::Config),
-    inspections: &[Inspection { name: "transport", run: inspect }],
+    checks: &[Check { name: "transport", run: inspect }],
 };
 
 const STEERING: [&str; 5] = ["NCCL_P2P_DISABLE", "NCCL_P2P_LEVEL", "NCCL_SHM_DISABLE", "NCCL_TOPO_FILE", "NCCL_HOSTID"];
 
-fn inspect(scope: &Scope, findings: &mut Vec<Finding>) -> Looked {
+fn inspect(scope: &Scope, findings: &mut Vec<Finding>) -> CheckOutcome {
     let (links, mut used) = (Links::new(scope.facts), Vec::new());
     let no_peer_access = scope.facts.setting("NCCL_P2P_DISABLE").filter(|set| integer(&set.value) == Some(1));
     let is_site_practice = no_peer_access.is_some_and(|set| asks_for(scope.request, set));
@@ -59,5 +59,9 @@ fn inspect(scope: &Scope, findings: &mut Vec<Finding>) -> Looked {
         findings
             .push(RULE.finding(Severity::Warn, message).about([Part::Config]).citing([scope.cite(&transport.origin)]));
     }
-    if used.is_empty() { Looked::Nothing } else { Looked::At(format!("NCCL used {}", used.iter().unique().join(", "))) }
+    if used.is_empty() {
+        CheckOutcome::Unlisted
+    } else {
+        CheckOutcome::Seen(format!("NCCL used {}", used.iter().unique().join(", ")))
+    }
 }

@@ -11,7 +11,7 @@ use crate::rules::Scope;
 /// do not make up for one of the fabric's.
 pub fn judge(scope: &Scope, findings: &mut Vec<Finding>) {
     // The surroundings are read after the ports, so they show that the list is whole.
-    let Some((policy, listed)) = scope.request.policy.as_ref().zip(scope.facts.surroundings.first()) else { return };
+    let Some((policy, listed)) = scope.request.policy.as_ref().zip(scope.facts.resource_limits.first()) else { return };
     let (count, rate) = (policy.nics.count, policy.nics.rate_gbit_s);
     let is_good = |nic: &Nic| nic.up == Some(true) && rate.is_none_or(|rate| nic.rate_gbit_s >= Some(rate));
     let kinds = all_ports(scope.facts).into_iter().map(|nic| &nic.fact).into_group_map_by(|nic| nic.kind);
@@ -54,7 +54,7 @@ pub fn judge(scope: &Scope, findings: &mut Vec<Finding>) {
 mod tests {
     use super::*;
     use crate::analysis::adapters::tests::{bundle_of, machine};
-    use crate::model::{NicKind, Origin, Surroundings};
+    use crate::model::{NicKind, Origin, ResourceLimits};
 
     #[test]
     fn only_fast_ports_of_the_fabrics_kind_count() {
@@ -67,7 +67,7 @@ mod tests {
         ] {
             let (mut node, mut findings) = (machine(4, 1, 1), Vec::new());
             (node.facts.nics[0].kind, node.facts.nics[1].rate_gbit_s) = (NicKind::Roce, Some(200.0));
-            node.facts.add(Origin::Attempt(0), Surroundings::default());
+            node.facts.add(Origin::Attempt(0), ResourceLimits::default());
             let mut bundle = bundle_of(vec![node]);
             bundle.request.policy = Some(crate::parse::policy::parse("p", policy).unwrap());
             judge(&Scope::new(&bundle, 0), &mut findings);

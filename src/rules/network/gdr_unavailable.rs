@@ -1,6 +1,6 @@
 use super::logged_across_nodes;
 use crate::model::{Action, Facts, Finding, Part, Severity};
-use crate::rules::{Inspection, Looked, Rule, Scope};
+use crate::rules::{Check, CheckOutcome, Rule, Scope};
 
 pub static RULE: Rule = Rule {
     id: "gdr-unavailable",
@@ -14,17 +14,17 @@ pub static RULE: Rule = Rule {
     ],
     action: Action::FixConfig,
     usual_subject: Some(Part::Config),
-    inspections: &[Inspection { name: "gpudirect", run }],
+    checks: &[Check { name: "gpudirect", run }],
 };
 
-fn run(scope: &Scope, findings: &mut Vec<Finding>) -> Looked {
+fn run(scope: &Scope, findings: &mut Vec<Finding>) -> CheckOutcome {
     let used = logged_across_nodes(scope).any(|transport| transport.net_gdr > 0);
     if let Some(staged) = logged_across_nodes(scope).find(|it| it.stages_rdma() || !it.without_gdr.is_empty())
         && !used
     {
         findings.push(finding(scope.facts).about([Part::Config]).citing([scope.cite(&staged.origin)]));
     }
-    Looked::Nothing
+    CheckOutcome::Unlisted
 }
 
 pub fn finding(facts: &Facts) -> Finding {

@@ -4,7 +4,7 @@ use itertools::Itertools;
 
 use crate::analysis::adapters::{data_ports, hca_list, is_near, port_name, takes_hca_list};
 use crate::model::{Action, Facts, Finding, Gpu, Nic, NicKind, Part, Severity, Sourced};
-use crate::rules::{Inspection, Looked, Rule, Scope};
+use crate::rules::{Check, CheckOutcome, Rule, Scope};
 use crate::text::some_of;
 
 pub static RULE: Rule = Rule {
@@ -21,7 +21,7 @@ pub static RULE: Rule = Rule {
     ],
     action: Action::Repair,
     usual_subject: None,
-    inspections: &[Inspection { name: "network-ports", run }],
+    checks: &[Check { name: "network-ports", run }],
 };
 
 /// A rise means that the link dropped.
@@ -29,7 +29,7 @@ const FLAP_COUNTERS: &[&str] = &["link_downed"];
 /// A rise means damage on the wire. Waits and discards are left out: they mean congestion.
 const ERROR_COUNTERS: &[&str] = &["symbol_error", "link_error_recovery", "port_rcv_errors"];
 
-fn run(scope: &Scope, findings: &mut Vec<Finding>) -> Looked {
+fn run(scope: &Scope, findings: &mut Vec<Finding>) -> CheckOutcome {
     let ports = data_ports(scope.facts);
     for nic in &ports {
         let found = match nic.up {
@@ -43,11 +43,11 @@ fn run(scope: &Scope, findings: &mut Vec<Finding>) -> Looked {
     }
     super::demands::judge(scope, findings);
     if ports.is_empty() {
-        return Looked::Nothing;
+        return CheckOutcome::Unlisted;
     }
     let up: Vec<_> = ports.iter().filter(|nic| nic.up == Some(true)).collect();
     let rates = up.iter().filter_map(|nic| Some(format!("{} {} Gb/s", nic.kind.name(), nic.rate_gbit_s?)));
-    Looked::At(std::iter::once(format!("{} of {} up", up.len(), ports.len())).chain(rates.unique()).join(", "))
+    CheckOutcome::Seen(std::iter::once(format!("{} of {} up", up.len(), ports.len())).chain(rates.unique()).join(", "))
 }
 
 fn down(scope: &Scope, ports: &[&Sourced<Nic>], nic: &Nic) -> Option<Finding> {

@@ -8,5 +8,5 @@ pub static RULE: Rule = Rule {
     next_steps: &["Check MTU, GID index and routes, then the ports' error counters."],
     action: Action::Repair,
     usual_subject: None,
-    inspections: &[],
+    checks: &[],
 };

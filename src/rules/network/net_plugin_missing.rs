@@ -12,5 +12,5 @@ pub static RULE: Rule = Rule {
     ],
     action: Action::FixConfig,
     usual_subject: Some(Part::Config),
-    inspections: &[],
+    checks: &[],
 };

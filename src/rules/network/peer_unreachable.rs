@@ -9,5 +9,5 @@ pub static RULE: Rule = Rule {
     next_steps: &["Check firewall and routes on high ports, and that NCCL_SOCKET_IFNAME names the shared network."],
     action: Action::FixConfig,
     usual_subject: None,
-    inspections: &[],
+    checks: &[],
 };

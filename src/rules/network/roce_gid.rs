@@ -9,7 +9,7 @@ use crate::rules::settings::note::{
     remark, {self},
 };
 use crate::rules::settings::{COMMAND, are_complete, verbs_ports, version, when_asked};
-use crate::rules::{Inspection, Looked, Rule, Scope};
+use crate::rules::{Check, CheckOutcome, Rule, Scope};
 
 pub static RULE: Rule = Rule {
     id: "roce-gid",
@@ -22,20 +22,20 @@ pub static RULE: Rule = Rule {
     ],
     action: Action::FixConfig,
     usual_subject: Some(Part::Config),
-    inspections: &[Inspection { name: CHECK, run }],
+    checks: &[Check { name: CHECK, run }],
 };
 
 const CHECK: &str = "roce-gid";
 const VARIABLE: &str = "NCCL_IB_GID_INDEX";
 
-fn run(scope: &Scope, findings: &mut Vec<Finding>) -> Looked {
+fn run(scope: &Scope, findings: &mut Vec<Finding>) -> CheckOutcome {
     let all = verbs_ports(scope);
     let ports = all.iter().filter(|nic| nic.kind == NicKind::Roce && !nic.gids.is_empty()).collect_vec();
     let setting = scope.facts.setting(VARIABLE);
     if !are_complete(scope) || ports.is_empty() {
-        return Looked::Nothing;
+        return CheckOutcome::Unlisted;
     } else if setting.is_some_and(|setting| !setting.is_literal()) {
-        return Looked::Skipped(format!("{VARIABLE} is known only when the job runs"));
+        return CheckOutcome::Skipped(format!("{VARIABLE} is known only when the job runs"));
     }
     let given = setting.and_then(|setting| integer(&setting.value)).filter(|&index| index >= 0);
     let searches = version(scope).is_none_or(|version| version >= NcclVersion::new(2, 21, 5));

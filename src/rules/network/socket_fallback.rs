@@ -3,7 +3,7 @@ use itertools::Itertools;
 use super::{logged_across_nodes, net_plugin_missing};
 use crate::analysis::adapters::data_ports;
 use crate::model::{Action, Facts, Finding, NicKind, Part, Severity, Transport};
-use crate::rules::{Inspection, Looked, Rule, Scope};
+use crate::rules::{Check, CheckOutcome, Rule, Scope};
 
 pub static RULE: Rule = Rule {
     id: "socket-fallback",
@@ -16,17 +16,17 @@ pub static RULE: Rule = Rule {
     ],
     action: Action::FixConfig,
     usual_subject: Some(Part::Config),
-    inspections: &[Inspection { name: "nccl-network", run }],
+    checks: &[Check { name: "nccl-network", run }],
 };
 
-fn run(scope: &Scope, findings: &mut Vec<Finding>) -> Looked {
+fn run(scope: &Scope, findings: &mut Vec<Finding>) -> CheckOutcome {
     let fallback = logged_across_nodes(scope).filter(|transport| transport.uses_sockets()).find_map(|transport| {
         let kind = data_ports(scope.facts).iter().find(|nic| nic.up == Some(true)).map(|nic| nic.kind);
         let found = finding(scope.facts, kind_implied(transport).or(kind)?, Severity::Warn);
         Some(found.about([Part::Config]).citing([scope.cite(&transport.origin)]))
     });
     findings.extend(fallback);
-    Looked::Nothing
+    CheckOutcome::Unlisted
 }
 
 /// The log itself can show the hardware: by an interface's name, or by an adapter that would not open.

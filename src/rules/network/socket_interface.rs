@@ -6,7 +6,7 @@ use crate::rules::settings::note::{
     remark, warn, {self},
 };
 use crate::rules::settings::{are_complete, literal, version, when_asked};
-use crate::rules::{Inspection, Looked, Rule, Scope};
+use crate::rules::{Check, CheckOutcome, Rule, Scope};
 
 pub static RULE: Rule = Rule {
     id: "socket-interface",
@@ -19,7 +19,7 @@ pub static RULE: Rule = Rule {
     ],
     action: Action::FixConfig,
     usual_subject: Some(Part::Config),
-    inspections: &[Inspection { name: CHECK, run }],
+    checks: &[Check { name: CHECK, run }],
 };
 
 const CHECK: &str = "interfaces";
@@ -27,11 +27,11 @@ const VARIABLE: &str = "NCCL_SOCKET_IFNAME";
 /// NCCL's own order when nothing is set.
 const DEFAULT_LISTS: [&str; 5] = ["ib", "^docker,lo,virbr", "docker", "lo", "virbr"];
 
-fn run(scope: &Scope, findings: &mut Vec<Finding>) -> Looked {
+fn run(scope: &Scope, findings: &mut Vec<Finding>) -> CheckOutcome {
     if !are_complete(scope) || scope.facts.interfaces.is_empty() {
-        return Looked::Nothing;
+        return CheckOutcome::Unlisted;
     } else if scope.facts.setting(VARIABLE).is_some_and(|setting| !setting.is_literal()) {
-        return Looked::Skipped(format!("{VARIABLE} is known only when the job runs"));
+        return CheckOutcome::Skipped(format!("{VARIABLE} is known only when the job runs"));
     }
     let takes_idle = version(scope).is_some_and(|version| version < NcclVersion::new(2, 28, 3));
     let all = scope.facts.interfaces.iter().map(|interface| &interface.fact);
@@ -77,5 +77,5 @@ fn is_local(interface: &Interface) -> bool {
 }
 
 fn names(interfaces: &[&Interface]) -> String {
-    interfaces.iter().take(DeviceList::MOST_INTERFACES).map(|interface| &interface.name).join(", ")
+    interfaces.iter().take(DeviceList::MAX_INTERFACES).map(|interface| &interface.name).join(", ")
 }

@@ -1,6 +1,6 @@
 use crate::model::{Action, FabricState, Finding, Part, Severity};
 use crate::rules::status::{cuda_failure, latest};
-use crate::rules::{Inspection, Looked, Rule, Scope};
+use crate::rules::{Check, CheckOutcome, Rule, Scope};
 
 pub static RULE: Rule = Rule {
     id: "fabric-manager-down",
@@ -14,7 +14,7 @@ pub static RULE: Rule = Rule {
     ],
     action: Action::Reset,
     usual_subject: Some(Part::Fabric),
-    inspections: &[Inspection { name: "fabric-manager", run }],
+    checks: &[Check { name: "fabric-manager", run }],
 };
 
 const CUDA_SYSTEM_NOT_READY: i32 = 802;
@@ -30,7 +30,7 @@ pub fn none_registered(scope: &Scope) -> bool {
     !states.is_empty() && states.iter().all(|(_, fabric)| is_waiting(fabric)) && scope.facts.cuda_devices.is_empty()
 }
 
-fn run(scope: &Scope, findings: &mut Vec<Finding>) -> Looked {
+fn run(scope: &Scope, findings: &mut Vec<Finding>) -> CheckOutcome {
     let states = latest(scope, |state| state.fabric.as_ref());
     let booting = scope.facts.system.iter().filter_map(|system| system.uptime_s).any(|uptime_s| uptime_s < BOOT_S);
     let severity = if booting { Severity::Inconclusive } else { Severity::Fail };
@@ -53,7 +53,7 @@ fn run(scope: &Scope, findings: &mut Vec<Finding>) -> Looked {
         true => finding.about([Part::Fabric]).first_step("The node has only just booted: run again in a few minutes."),
         false => finding.about([Part::Fabric]),
     }));
-    Looked::Nothing
+    CheckOutcome::Unlisted
 }
 
 #[cfg(test)]

@@ -8,5 +8,5 @@ pub static RULE: Rule = Rule {
     next_steps: &["Install the fabric manager of the driver's exact version, and hold both packages."],
     action: Action::FixConfig,
     usual_subject: Some(Part::Driver),
-    inspections: &[],
+    checks: &[],
 };

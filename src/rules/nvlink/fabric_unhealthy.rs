@@ -4,7 +4,7 @@ use super::fabric_manager_down::{is_waiting, none_registered};
 use crate::model::Severity::{Fail, Warn};
 use crate::model::{Action, FabricState, Finding, Severity};
 use crate::rules::status::{Hit, findings_from, latest};
-use crate::rules::{Inspection, Looked, Rule, Scope};
+use crate::rules::{Check, CheckOutcome, Rule, Scope};
 
 pub static RULE: Rule = Rule {
     id: "fabric-unhealthy",
@@ -18,7 +18,7 @@ pub static RULE: Rule = Rule {
     ],
     action: Action::Reset,
     usual_subject: None,
-    inspections: &[Inspection { name: "fabric", run }],
+    checks: &[Check { name: "fabric", run }],
 };
 
 /// Fields of the health mask, worst first: shift, bits, and the values that are bad. 0 always means not reported.
@@ -35,10 +35,10 @@ const HEALTH_FIELDS: [(u32, u32, RangeInclusive<u32>, Severity, &str); 8] = [
 const SUMMARY_UNHEALTHY: u32 = 2;
 const SUMMARY_LIMITED: u32 = 3;
 
-fn run(scope: &Scope, findings: &mut Vec<Finding>) -> Looked {
+fn run(scope: &Scope, findings: &mut Vec<Finding>) -> CheckOutcome {
     let states = latest(scope, |state| state.fabric.as_ref().filter(|fabric| fabric.state != 0));
     if states.is_empty() || none_registered(scope) {
-        return Looked::Nothing;
+        return CheckOutcome::Unlisted;
     }
     let hits = states.iter().filter_map(|(state, fabric)| {
         let (severity, what) = fault(fabric, !scope.facts.cuda_devices.is_empty() && states.len() == 1)?;
@@ -47,7 +47,7 @@ fn run(scope: &Scope, findings: &mut Vec<Finding>) -> Looked {
     findings.extend(findings_from(scope, &RULE, hits.collect()));
     let judged: Vec<_> = states.iter().filter(|(state, _)| scope.judges(state.gpu)).collect();
     let registered = judged.iter().filter(|(_, fabric)| !is_waiting(fabric) && fabric.failure.is_none()).count();
-    Looked::At(format!("{registered} of {} GPUs registered", judged.len()))
+    CheckOutcome::Seen(format!("{registered} of {} GPUs registered", judged.len()))
 }
 
 /// A GPU that `works_alone` has no use for the fabric.

@@ -1,7 +1,7 @@
 use crate::analysis::gpu_model::GpuModel;
 use crate::model::{Action, Finding, Part, Severity};
 use crate::rules::status::latest;
-use crate::rules::{Inspection, Looked, Rule, Scope};
+use crate::rules::{Check, CheckOutcome, Rule, Scope};
 
 pub static RULE: Rule = Rule {
     id: "imex-channel",
@@ -11,10 +11,10 @@ pub static RULE: Rule = Rule {
     next_steps: &["Create a channel in /dev/nvidia-caps-imex-channels and grant it to the job."],
     action: Action::FixConfig,
     usual_subject: Some(Part::Config),
-    inspections: &[Inspection { name: "imex", run }],
+    checks: &[Check { name: "imex", run }],
 };
 
-fn run(scope: &Scope, findings: &mut Vec<Finding>) -> Looked {
+fn run(scope: &Scope, findings: &mut Vec<Finding>) -> CheckOutcome {
     let in_domain = !latest(scope, |state| state.fabric.as_ref()?.cluster_uuid.as_ref()).is_empty();
     let turned_off = scope.facts.setting("NCCL_MNNVL_ENABLE").is_some_and(|setting| setting.value == "0");
     let driver = scope.facts.driver.iter().find(|driver| driver.imex_channels == Some(0));
@@ -27,7 +27,7 @@ fn run(scope: &Scope, findings: &mut Vec<Finding>) -> Looked {
         let message = "the GPUs are in a multi-node NVLink domain, but this process has no IMEX channel";
         findings.push(RULE.finding(severity, message).about([Part::Config]).citing([scope.cite(&driver.origin)]));
     }
-    Looked::Nothing
+    CheckOutcome::Unlisted
 }
 
 #[cfg(test)]

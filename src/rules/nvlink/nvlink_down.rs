@@ -5,7 +5,7 @@ use crate::analysis::gpu_model::GpuModel;
 use crate::model::Severity::{Fail, Warn};
 use crate::model::{Action, FarEnd, Finding, GpuId, GpuState, LinkState, NvLink, Part, Severity, Sourced};
 use crate::rules::status::{Hit, before, finding_about, findings_from, latest};
-use crate::rules::{Inspection, Looked, Rule, Scope};
+use crate::rules::{Check, CheckOutcome, Rule, Scope};
 use crate::text::plural;
 
 pub static RULE: Rule = Rule {
@@ -21,17 +21,21 @@ pub static RULE: Rule = Rule {
     ],
     action: Action::Repair,
     usual_subject: None,
-    inspections: &[Inspection { name: "nvlinks", run }],
+    checks: &[Check { name: "nvlinks", run }],
 };
 
 type Sample<'a> = &'a Sourced<GpuState>;
 
-fn run(scope: &Scope, findings: &mut Vec<Finding>) -> Looked {
+fn run(scope: &Scope, findings: &mut Vec<Finding>) -> CheckOutcome {
     let samples: Vec<_> = latest(scope, |state| state.links.first()).into_iter().map(|(state, _)| state).collect();
     if samples.is_empty() {
         findings.extend(link_matrix_faults(scope, &RULE));
         let probed = scope.node.is_live() && !scope.facts.gpu_states.is_empty();
-        return if probed { Looked::Skipped("the GPUs report no NVLinks".into()) } else { Looked::Nothing };
+        return if probed {
+            CheckOutcome::Skipped("the GPUs report no NVLinks".into())
+        } else {
+            CheckOutcome::Unlisted
+        };
     }
     let hit = |&state: &Sample<'_>| fault(scope, &samples, state);
     let hits: Vec<_> =
@@ -48,7 +52,7 @@ fn run(scope: &Scope, findings: &mut Vec<Finding>) -> Looked {
     let (up, all): (usize, usize) =
         (judged.iter().map(|it| up(it)).sum(), judged.iter().map(|it| it.links.len()).sum());
     let rest = if up < all && findings.is_empty() { ", the rest unused" } else { "" };
-    Looked::At(format!("{up} of {all} NVLinks up{rest}"))
+    CheckOutcome::Seen(format!("{up} of {all} NVLinks up{rest}"))
 }
 
 fn up(state: &GpuState) -> usize {

@@ -2,7 +2,7 @@ use itertools::Itertools;
 
 use crate::model::{Action, Finding, GpuId, GpuState, Moment, Part, Severity, Sourced, counter};
 use crate::rules::status::{Hit, before, cuda_failure, finding_about, findings_from, latest, rises, run_length_s};
-use crate::rules::{Inspection, Looked, Rule, Scope};
+use crate::rules::{Check, CheckOutcome, Rule, Scope};
 
 pub static RULE: Rule = Rule {
     id: "nvlink-errors",
@@ -14,13 +14,13 @@ pub static RULE: Rule = Rule {
     next_steps: &["Reset the GPUs. If the same link fails again, reseat it and run the vendor's diagnostics."],
     action: Action::Reset,
     usual_subject: None,
-    inspections: &[Inspection { name: "nvlink-counters", run }],
+    checks: &[Check { name: "nvlink-counters", run }],
 };
 
 const CUDA_NVLINK_UNCORRECTABLE: i32 = 220;
 const TOLERATED_CRC_PER_S: f64 = 100.0;
 
-fn run(scope: &Scope, findings: &mut Vec<Finding>) -> Looked {
+fn run(scope: &Scope, findings: &mut Vec<Finding>) -> CheckOutcome {
     let samples = latest(scope, |state| state.counters.keys().find(|name| name.starts_with(counter::NVLINK)));
     let after: Vec<_> = samples.iter().map(|&(state, _)| state).filter(|state| state.moment == Moment::After).collect();
     let (hits, peers): (Vec<_>, Vec<_>) = after.iter().filter_map(|state| errors(scope, state)).unzip();
@@ -46,9 +46,9 @@ fn run(scope: &Scope, findings: &mut Vec<Finding>) -> Looked {
         failure.add_to(findings, &RULE, "a copy met an uncorrectable NVLink error");
     }
     match (samples.is_empty() || !findings.is_empty(), after.is_empty()) {
-        (true, _) => Looked::Nothing,
-        (false, true) => Looked::Skipped("only their rise under traffic is judged".into()),
-        (false, false) => Looked::At("no new errors".into()),
+        (true, _) => CheckOutcome::Unlisted,
+        (false, true) => CheckOutcome::Skipped("only their rise under traffic is judged".into()),
+        (false, false) => CheckOutcome::Seen("no new errors".into()),
     }
 }
 

@@ -8,5 +8,5 @@ pub static RULE: Rule = Rule {
     next_steps: &["Reset all GPUs and switches, or reboot. If it returns, the baseboard needs service."],
     action: Action::Reset,
     usual_subject: Some(Part::Fabric),
-    inspections: &[],
+    checks: &[],
 };

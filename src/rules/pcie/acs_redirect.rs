@@ -2,7 +2,7 @@ use itertools::Itertools;
 
 use super::peers::{Peers, needs_isolation, over_pcie, traffic_name};
 use crate::model::{Action, Finding, Part, PciDevice, Severity, Sourced};
-use crate::rules::{Inspection, Looked, Rule, Scope};
+use crate::rules::{Check, CheckOutcome, Rule, Scope};
 use crate::text::plural;
 
 pub static RULE: Rule = Rule {
@@ -16,7 +16,7 @@ pub static RULE: Rule = Rule {
     ],
     action: Action::FixConfig,
     usual_subject: Some(Part::Config),
-    inspections: &[Inspection { name: "acs", run }],
+    checks: &[Check { name: "acs", run }],
 };
 
 /// Request redirect, completion redirect and egress control.
@@ -26,7 +26,7 @@ fn redirects(port: &PciDevice) -> bool {
     port.acs_control.is_some_and(|control| control & REDIRECTS != 0)
 }
 
-fn run(scope: &Scope, findings: &mut Vec<Finding>) -> Looked {
+fn run(scope: &Scope, findings: &mut Vec<Finding>) -> CheckOutcome {
     if !scope.node.is_live() {
         // Pasted text does not say who sends to whom, so any switch port above a GPU counts.
         let above = scope
@@ -37,13 +37,13 @@ fn run(scope: &Scope, findings: &mut Vec<Finding>) -> Looked {
         let ports: Vec<_> =
             above.filter(|port| port.parent.is_some() && redirects(port)).unique_by(|port| port.bus_id).collect();
         findings.extend(finding(scope, &ports, "peer traffic").filter(|_| needs_isolation(scope).is_none()));
-        return Looked::Nothing;
+        return CheckOutcome::Unlisted;
     }
     if scope.gpus.is_empty() {
-        return Looked::Nothing;
+        return CheckOutcome::Unlisted;
     }
     if let Some(reason) = needs_isolation(scope) {
-        return Looked::Skipped(reason.into());
+        return CheckOutcome::Skipped(reason.into());
     }
     let peers = over_pcie(scope);
     let ports: Vec<_> =
@@ -51,13 +51,13 @@ fn run(scope: &Scope, findings: &mut Vec<Finding>) -> Looked {
     if let Some(pair) = peers.iter().find(|pair| ports_between(scope, pair).iter().any(|port| redirects(port))) {
         let on: Vec<_> = ports.into_iter().filter(|port| redirects(port)).collect();
         findings.extend(finding(scope, &on, traffic_name(pair.path)).map(|it| Finding { path: Some(pair.path), ..it }));
-        Looked::Nothing
+        CheckOutcome::Unlisted
     } else if ports.iter().any(|port| port.acs_control.is_none()) {
-        Looked::Skipped("PCI config space needs root".into())
+        CheckOutcome::Skipped("PCI config space needs root".into())
     } else if ports.is_empty() {
-        Looked::At("no PCIe switch carries peer traffic".into())
+        CheckOutcome::Seen("no PCIe switch carries peer traffic".into())
     } else {
-        Looked::At(format!("no redirect on {}", plural(ports.len(), "switch port")))
+        CheckOutcome::Seen(format!("no redirect on {}", plural(ports.len(), "switch port")))
     }
 }
 

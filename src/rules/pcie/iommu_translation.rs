@@ -1,6 +1,6 @@
 use super::peers::{needs_isolation, over_pcie, traffic_name};
 use crate::model::{Action, BusId, Finding, Part, Severity};
-use crate::rules::{Inspection, Looked, Rule, Scope};
+use crate::rules::{Check, CheckOutcome, Rule, Scope};
 
 pub static RULE: Rule = Rule {
     id: "iommu-translation",
@@ -10,16 +10,16 @@ pub static RULE: Rule = Rule {
     next_steps: &["On bare metal, boot with `iommu=pt` or turn the IOMMU off."],
     action: Action::FixConfig,
     usual_subject: Some(Part::Config),
-    inspections: &[Inspection { name: "iommu", run }],
+    checks: &[Check { name: "iommu", run }],
 };
 
-fn run(scope: &Scope, findings: &mut Vec<Finding>) -> Looked {
+fn run(scope: &Scope, findings: &mut Vec<Finding>) -> CheckOutcome {
     let gpus: Vec<_> = scope.gpus.iter().filter_map(|gpu| scope.facts.pci_device(gpu.bus_id?)).collect();
     if gpus.is_empty() || !scope.node.is_live() {
-        return Looked::Nothing;
+        return CheckOutcome::Unlisted;
     }
     if let Some(reason) = needs_isolation(scope) {
-        return Looked::Skipped(reason.into());
+        return CheckOutcome::Skipped(reason.into());
     }
     let translated = |bus_id: BusId| {
         let device = scope.facts.pci_device(bus_id)?;
@@ -32,14 +32,14 @@ fn run(scope: &Scope, findings: &mut Vec<Finding>) -> Looked {
         let message = format!("the IOMMU translates DMA ({mode}), which can slow or break {}", traffic_name(path));
         let finding = RULE.finding(Severity::Warn, message).about([Part::Config]).citing([scope.cite(&device.origin)]);
         findings.push(Finding { path: Some(path), ..finding });
-        Looked::Nothing
+        CheckOutcome::Unlisted
     } else if gpus.iter().any(|gpu| translated(gpu.bus_id).is_some()) {
-        Looked::At("translates, but no peer traffic crosses PCIe".into())
+        CheckOutcome::Seen("translates, but no peer traffic crosses PCIe".into())
     } else if gpus.iter().any(|gpu| gpu.iommu.is_some()) {
-        Looked::At("passes DMA through".into())
+        CheckOutcome::Seen("passes DMA through".into())
     } else {
         // Linux before 5.11 does not show a group's type.
-        Looked::At("off, or its mode is not shown".into())
+        CheckOutcome::Seen("off, or its mode is not shown".into())
     }
 }
 

@@ -8,7 +8,7 @@ use crate::model::{
     Action, BusId, Finding, Gpu, GpuId, Job, Moment, Origin, Part, PciDevice, PcieLink, Severity, Sourced,
 };
 use crate::rules::status::{Hit, findings_from, gpu_ids};
-use crate::rules::{Inspection, Looked, Rule, Scope};
+use crate::rules::{Check, CheckOutcome, Rule, Scope};
 
 pub static RULE: Rule = Rule {
     id: "pcie-degraded",
@@ -22,7 +22,7 @@ pub static RULE: Rule = Rule {
     ],
     action: Action::Repair,
     usual_subject: None,
-    inspections: &[Inspection { name: "pcie", run }],
+    checks: &[Check { name: "pcie", run }],
 };
 
 /// One link, as it was sampled.
@@ -34,7 +34,7 @@ struct Link<'a> {
     both_ends: bool,
 }
 
-fn run(scope: &Scope, findings: &mut Vec<Finding>) -> Looked {
+fn run(scope: &Scope, findings: &mut Vec<Finding>) -> CheckOutcome {
     let gpus = gpu_ids(scope).into_iter().filter(|&id| !GpuModel::at(scope.facts, id).on_c2c);
     let (mut hits, mut seen, mut all_loaded) = (Vec::new(), Vec::new(), true);
     for id in gpus {
@@ -57,9 +57,9 @@ fn run(scope: &Scope, findings: &mut Vec<Finding>) -> Looked {
     findings.extend(network_adapters(scope));
     let links = seen.iter().map(|link| if all_loaded { link.to_string() } else { format!("x{}", link.width) });
     match (links.unique().join(", "), all_loaded) {
-        (links, _) if links.is_empty() => Looked::Nothing,
-        (links, true) => Looked::At(format!("{links} under load")),
-        (links, false) => Looked::At(format!("{links}; speed is judged only under load")),
+        (links, _) if links.is_empty() => CheckOutcome::Unlisted,
+        (links, true) => CheckOutcome::Seen(format!("{links} under load")),
+        (links, false) => CheckOutcome::Seen(format!("{links}; speed is judged only under load")),
     }
 }
 

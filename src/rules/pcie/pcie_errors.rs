@@ -4,7 +4,7 @@ use itertools::Itertools;
 
 use crate::model::{Action, BusId, Finding, Gpu, Moment, Origin, Severity, counter};
 use crate::rules::status::{Hit, before, findings_from, rises, run_length_s};
-use crate::rules::{Inspection, Looked, Rule, Scope};
+use crate::rules::{Check, CheckOutcome, Rule, Scope};
 
 pub static RULE: Rule = Rule {
     id: "pcie-errors",
@@ -15,7 +15,7 @@ pub static RULE: Rule = Rule {
     next_steps: &["Reseat the card and check its riser, cables and retimers."],
     action: Action::Repair,
     usual_subject: None,
-    inspections: &[Inspection { name: "pcie-counters", run }],
+    checks: &[Check { name: "pcie-counters", run }],
 };
 
 /// Healthy links correct an error now and then, above all when they change speed.
@@ -23,7 +23,7 @@ const TOLERATED_PER_MINUTE: f64 = 8.0;
 
 type Rises<'a> = (Option<BusId>, BTreeMap<&'a str, u64>, &'a Origin);
 
-fn run(scope: &Scope, findings: &mut Vec<Finding>) -> Looked {
+fn run(scope: &Scope, findings: &mut Vec<Finding>) -> CheckOutcome {
     let compared: Vec<_> = scope.facts.gpus.iter().map(|gpu| (gpu.id, rises_along_path(scope, gpu))).collect();
     let tolerated = TOLERATED_PER_MINUTE * (run_length_s(scope) / 60.0).ceil();
     let severity = |name, rise: u64| match name {
@@ -49,11 +49,11 @@ fn run(scope: &Scope, findings: &mut Vec<Finding>) -> Looked {
     }
     findings.extend(findings_from(scope, &RULE, hits));
     if !scope.node.is_live() || compared.is_empty() || !findings.is_empty() {
-        Looked::Nothing
+        CheckOutcome::Unlisted
     } else if compared.iter().all(|(_, path)| path.is_empty()) {
-        Looked::Skipped("only their rise under traffic is judged".into())
+        CheckOutcome::Skipped("only their rise under traffic is judged".into())
     } else {
-        Looked::At("no new errors to speak of".into())
+        CheckOutcome::Seen("no new errors to speak of".into())
     }
 }
 

@@ -7,11 +7,11 @@ use crate::analysis::usable::{
     Obstacle, largest_fitting_bytes, unsupported, {self},
 };
 use crate::model::{Action, Attempt, Ending, Finding, GpuIndex, Job, Library, Origin, Outcome, Part, Severity, Stage};
-use crate::rules::{Looked, Scope, worker_failure};
+use crate::rules::{CheckOutcome, Scope, worker_failure};
 use crate::text::gpu_list;
 
-pub fn inspect(scope: &Scope, findings: &mut Vec<Finding>) -> Looked {
-    let Some(ending) = scope.node.ending else { return Looked::Nothing };
+pub fn inspect(scope: &Scope, findings: &mut Vec<Finding>) -> CheckOutcome {
+    let Some(ending) = scope.node.ending else { return CheckOutcome::Unlisted };
     findings.extend(ended_early(scope, ending));
     findings.extend(
         (0..)
@@ -31,7 +31,7 @@ pub fn inspect(scope: &Scope, findings: &mut Vec<Finding>) -> Looked {
         }
     }
     findings.extend(restricted(scope));
-    Looked::Nothing
+    CheckOutcome::Unlisted
 }
 
 fn incomplete(message: String) -> Finding {
@@ -171,7 +171,7 @@ fn missing_traffic(scope: &Scope) -> Option<Finding> {
         "copies"
     } else if scope.request.wants(Stage::Nccl)
         && scope.facts.collectives.is_empty()
-        && (gpus.is_empty() || scope.facts.gap(Library::NCCL).is_none())
+        && (gpus.is_empty() || scope.facts.why_unavailable(Library::NCCL).is_none())
     {
         "collectives"
     } else {

@@ -1,7 +1,7 @@
 use itertools::Itertools;
 
 use crate::model::{Action, Finding, Origin, Part, Severity};
-use crate::rules::{Inspection, Looked, Rule, Scope};
+use crate::rules::{Check, CheckOutcome, Rule, Scope};
 use crate::text::gpu_list;
 
 pub static RULE: Rule = Rule {
@@ -14,15 +14,15 @@ pub static RULE: Rule = Rule {
     ],
     action: Action::Retry,
     usual_subject: None,
-    inspections: &[Inspection { name: "idle", run: inspect }],
+    checks: &[Check { name: "idle", run: inspect }],
 };
 
-fn inspect(scope: &Scope, findings: &mut Vec<Finding>) -> Looked {
+fn inspect(scope: &Scope, findings: &mut Vec<Finding>) -> CheckOutcome {
     let busy = scope.gpus.iter().filter_map(|gpu| gpu.id.index()).filter(|&gpu| scope.node.is_busy(gpu)).collect_vec();
     if busy.is_empty() || !scope.request.wants_traffic() {
-        return Looked::Nothing;
+        return CheckOutcome::Unlisted;
     }
-    let user = if scope.facts.rival_runs.is_empty() { "another process" } else { "another fabcheck run" };
+    let user = if scope.facts.concurrent_runs.is_empty() { "another process" } else { "another fabcheck run" };
     let (severity, so) = if scope.request.force {
         (Severity::Info, "slow results there only warn")
     } else {
@@ -30,5 +30,5 @@ fn inspect(scope: &Scope, findings: &mut Vec<Finding>) -> Looked {
     };
     let finding = RULE.finding(severity, format!("{user} is using {}, so {so}", gpu_list(&busy)));
     findings.push(finding.about(busy.into_iter().map(Part::gpu)).citing([scope.cite(&Origin::Attempt(0))]));
-    Looked::Nothing
+    CheckOutcome::Unlisted
 }

@@ -13,11 +13,11 @@ pub static RULE: Rule = Rule {
     ],
     action: Action::None,
     usual_subject: None,
-    inspections: &[],
+    checks: &[],
 };
 
 /// Why pasted text is no pass although the rules found no fault in it. This needs every node's findings, so it is not
-/// an inspection of one node.
+/// a check of one node.
 pub fn doubts(bundle: &Bundle, findings: &[Finding]) -> Option<Finding> {
     let facts = || bundle.nodes.iter().map(|node| -> &Facts { &node.facts });
     let recognised = || facts().flat_map(|facts| &facts.recognised);
@@ -32,9 +32,9 @@ pub fn doubts(bundle: &Bundle, findings: &[Finding]) -> Option<Finding> {
         })
     };
     let worst = findings.iter().map(|finding| finding.severity).max();
-    if let Some(gap) = facts().flat_map(|facts| &facts.gaps).next() {
-        let finding = open(format!("part of {} was not judged: {}", gap.source, gap.reason));
-        return Some(finding.citing([gap.origin.evidence(0)]));
+    if let Some(missing) = facts().flat_map(|facts| &facts.unavailable).next() {
+        let finding = open(format!("part of {} was not judged: {}", missing.source, missing.reason));
+        return Some(finding.citing([missing.origin.evidence(0)]));
     }
     if worst > Some(Severity::Info) {
         None

@@ -1,5 +1,5 @@
 use crate::model::Action;
-use crate::rules::{Inspection, Rule};
+use crate::rules::{Check, Rule};
 
 pub static RULE: Rule = Rule {
     id: "run-incomplete",
@@ -8,5 +8,5 @@ pub static RULE: Rule = Rule {
     next_steps: &["Run again, with a longer `--timeout` if time ran out."],
     action: Action::Retry,
     usual_subject: None,
-    inspections: &[Inspection { name: "complete", run: super::completeness::inspect }],
+    checks: &[Check { name: "complete", run: super::completeness::inspect }],
 };

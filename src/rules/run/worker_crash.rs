@@ -3,7 +3,7 @@ use itertools::Itertools;
 use crate::analysis::incident::{Incident, Symptom};
 use crate::analysis::usable;
 use crate::model::{Action, Api, Finding, Job, Outcome, Part, Severity};
-use crate::rules::{Inspection, Looked, Rule, Scope, incident, worker_failure};
+use crate::rules::{Check, CheckOutcome, Rule, Scope, incident, worker_failure};
 
 pub static RULE: Rule = Rule {
     id: "worker-crash",
@@ -15,10 +15,10 @@ pub static RULE: Rule = Rule {
     ],
     action: Action::Reset,
     usual_subject: None,
-    inspections: &[Inspection { name: "workers", run: inspect }],
+    checks: &[Check { name: "workers", run: inspect }],
 };
 
-fn inspect(scope: &Scope, findings: &mut Vec<Finding>) -> Looked {
+fn inspect(scope: &Scope, findings: &mut Vec<Finding>) -> CheckOutcome {
     if let Some(incident) = Incident::find(scope.request, scope.node, Symptom::Crash)
         && let Outcome::Crashed { call, how } = &incident.attempt.outcome
     {
@@ -57,5 +57,5 @@ fn inspect(scope: &Scope, findings: &mut Vec<Finding>) -> Looked {
         }
     }
     findings.extend(worker_failure::findings(scope, &RULE, broken.into_iter()));
-    Looked::Nothing
+    CheckOutcome::Unlisted
 }

@@ -12,7 +12,7 @@ pub static RULE: Rule = Rule {
     next_steps: &["Remove each setting, or list it under [settings.allowed] in the policy if the site needs it."],
     action: Action::FixConfig,
     usual_subject: Some(Part::Config),
-    inspections: &[],
+    checks: &[],
 };
 
 /// Which fast paths there are to lose. With no GPU in sight the job runs elsewhere, and any of them may be there.

@@ -3,7 +3,7 @@ use itertools::Itertools;
 use super::env_policy::asks_for;
 use super::note::{Note, Remark, remark, warn};
 use super::{version, written};
-use crate::model::{Action, NcclVersion, Part, Setting, Severity, Slip, SlipKind};
+use crate::model::{Action, NcclVersion, Part, Setting, Severity, SyntaxError, SyntaxErrorKind};
 use crate::parse::settings::DeviceList;
 use crate::parse::settings::names::{
     FIRST_UNKNOWN, Reader, {self},
@@ -20,24 +20,24 @@ pub static RULE: Rule = Rule {
     next_steps: &["Correct or remove each setting as shown."],
     action: Action::FixConfig,
     usual_subject: Some(Part::Config),
-    inspections: &[super::INSPECTION],
+    checks: &[super::CHECK],
 };
 
 /// Each search goes through every known name.
-const MOST_SUGGESTIONS: usize = 100;
+const MAX_SUGGESTIONS: usize = 100;
 
 pub fn notes<'a>(scope: &Scope<'a>) -> Vec<Note<'a>> {
     let version = version(scope);
     // A file's encoding is one fault, not one for each line.
-    let slips = scope.facts.slips.iter().unique_by(|slip| match slip.kind {
-        SlipKind::Utf16 => (slip.kind, slip.source.rsplit_once(':').map_or("", |(file, _)| file), ""),
-        _ => (slip.kind, slip.source.as_str(), slip.name.as_str()),
+    let syntax_errors = scope.facts.syntax_errors.iter().unique_by(|error| match error.kind {
+        SyntaxErrorKind::Utf16 => (error.kind, error.source.rsplit_once(':').map_or("", |(file, _)| file), ""),
+        _ => (error.kind, error.source.as_str(), error.name.as_str()),
     });
-    let mut notes: Vec<_> = slips.filter_map(|slip| Some(of_slip(slip)?.on_slip(slip))).collect();
+    let mut notes: Vec<_> = syntax_errors.filter_map(|error| Some(of_error(error)?.on_error(error))).collect();
     // A site may have a plugin or a build of its own.
     let is_the_sites = |setting: &Setting| names::reader(&setting.name).is_none() && asks_for(scope.request, setting);
     for setting in written(scope).filter(|setting| !is_the_sites(setting)) {
-        notes.extend(of_name(setting, version, notes.len() < MOST_SUGGESTIONS).map(|remark| remark.on_name(setting)));
+        notes.extend(of_name(setting, version, notes.len() < MAX_SUGGESTIONS).map(|remark| remark.on_name(setting)));
     }
     notes.extend(rewritten_conf(scope));
     notes
@@ -81,60 +81,62 @@ fn of_unknown_name(name: &str, version: Option<NcclVersion>, suggest: bool) -> O
     }
 }
 
-fn of_slip(slip: &Slip) -> Option<Remark> {
-    let name = &slip.name;
+fn of_error(error: &SyntaxError) -> Option<Remark> {
+    let name = &error.name;
     let for_the_job = match names::reader(name) {
         Some(reader) => reader != Reader::Other,
         None => {
             ["FI_", "UCX_", "TORCH_NCCL_", "OFI_NCCL_", "CUDA_VISIBLE_"].iter().any(|family| name.starts_with(family))
         }
     };
-    match slip.kind {
-        SlipKind::ExportInConf => warn(
+    match error.kind {
+        SyntaxErrorKind::ExportInConf => warn(
             "is not set: NCCL takes the word before it as part of the name",
             format!("Start the line with {name}=."),
         ),
-        SlipKind::BlankInName => {
+        SyntaxErrorKind::BlankInName => {
             warn("is not set: NCCL takes the blank as part of the name", format!("Start the line with {name}=."))
         }
-        SlipKind::ByteOrderMark => {
+        SyntaxErrorKind::ByteOrderMark => {
             warn("is not set: a byte order mark comes before it", "Save the file as UTF-8 without a byte order mark.")
         }
-        SlipKind::Utf16 => warn("is not set, nor is any other: the file is UTF-16", "Save the file as UTF-8."),
-        SlipKind::NoEqualsSign => warn("is not set: NCCL skips a line with no `=`", format!("Write {name}=VALUE.")),
-        SlipKind::Repeated => {
+        SyntaxErrorKind::Utf16 => warn("is not set, nor is any other: the file is UTF-16", "Save the file as UTF-8."),
+        SyntaxErrorKind::NoEqualsSign => {
+            warn("is not set: NCCL skips a line with no `=`", format!("Write {name}=VALUE."))
+        }
+        SyntaxErrorKind::Repeated => {
             warn("is already set above, and in a conf file the first value wins", "Keep one of the lines.")
         }
-        SlipKind::UnreadableConf => warn(
+        SyntaxErrorKind::UnreadableConf => warn(
             "names a file that cannot be read, and NCCL does not turn to ~/.nccl.conf",
             "Correct the path, or mount the file.",
         ),
-        SlipKind::ConfNamesConf => warn("does nothing in a conf file", "Set it in the environment."),
-        SlipKind::NotExported if for_the_job => {
+        SyntaxErrorKind::ConfNamesConf => warn("does nothing in a conf file", "Set it in the environment."),
+        SyntaxErrorKind::NotExported if for_the_job => {
             warn("is not exported, so programs do not get it", format!("Write `export {name}=...`."))
         }
-        SlipKind::NoBreakSpace => warn(
+        SyntaxErrorKind::NoBreakSpace => warn(
             "is not set: to a shell, the no-break space (U+00A0) on this line is a letter",
             "Retype the line's spaces.",
         ),
-        SlipKind::BlankAroundEquals => {
+        SyntaxErrorKind::BlankAroundEquals => {
             warn("does not get its value: there is a blank beside the `=` or a comma", "Remove the blank.")
         }
-        SlipKind::SlashComment => warn(
+        SyntaxErrorKind::SlashComment => warn(
             "is not set: a shell runs the `//` after it as a command",
             format!("Write `export {name}=...`, and start the comment with #."),
         ),
-        SlipKind::SlashCommentAfterExport => remark(
+        SyntaxErrorKind::SlashCommentAfterExport => remark(
             Severity::Info,
             "is set, but `export` fails on the `//` after it, which ends a script under `set -e`",
             "Start the comment with #.",
         ),
-        SlipKind::StrayWord => remark(
+        SyntaxErrorKind::StrayWord => remark(
             Severity::Fail,
             "is not set: Docker refuses an ENV that holds a word with no `=`",
             "Give each ENV, and each comment, a line of its own, and quote values that hold blanks.",
         ),
-        SlipKind::BuildTimeOnly if for_the_job => {
+        SyntaxErrorKind::BuildTimeOnly if for_the_job => {
             warn("is set only while the image is built", format!("Write `ENV {name}=...`."))
         }
         _ => None,
@@ -142,7 +144,7 @@ fn of_slip(slip: &Slip) -> Option<Remark> {
 }
 
 fn rewritten_conf<'a>(scope: &Scope<'a>) -> Option<Note<'a>> {
-    let service = scope.facts.surroundings.iter().flat_map(|around| &around.conf_writers).next()?;
+    let service = scope.facts.resource_limits.iter().flat_map(|around| &around.conf_writers).next()?;
     let problem = format!("is written into /etc/nccl.conf by the {service} service, which undoes edits to it");
     let fix = format!("To keep a topology file of your own, run `systemctl disable {service}`.");
     Some(remark(Severity::Info, problem, fix)?.on_unset("NCCL_TOPO_FILE"))

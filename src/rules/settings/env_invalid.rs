@@ -4,7 +4,7 @@ use itertools::Itertools;
 
 use super::note::{Note, Remark, remark, warn};
 use super::{is_effective, keywords, version, written};
-use crate::model::{Action, NcclVersion, Origin, Part, Severity, Slip, SlipKind};
+use crate::model::{Action, NcclVersion, Origin, Part, Severity, SyntaxError, SyntaxErrorKind};
 use crate::parse::settings::names::{
     Form, {self},
 };
@@ -22,7 +22,7 @@ pub static RULE: Rule = Rule {
     next_steps: &["Correct each value as shown."],
     action: Action::FixConfig,
     usual_subject: Some(Part::Config),
-    inspections: &[super::hcas::INSPECTION],
+    checks: &[super::hcas::CHECK],
 };
 
 const QUOTES: [char; 6] = ['"', '\'', '“', '”', '‘', '’'];
@@ -43,14 +43,14 @@ pub fn notes<'a>(scope: &Scope<'a>) -> Vec<Note<'a>> {
     let version = version(scope);
     let values = written(scope).filter(|setting| setting.is_literal());
     let values = values.filter_map(|setting| Some(of_value(&setting.name, &setting.value, version)?.on_value(setting)));
-    let slips = scope.facts.slips.iter().filter_map(|slip| Some((slip, of_slip(scope, slip)?)));
-    let slips = slips.sorted_by_key(|(_, remark)| std::cmp::Reverse(remark.severity));
+    let syntax_errors = scope.facts.syntax_errors.iter().filter_map(|error| Some((error, of_error(scope, error)?)));
+    let syntax_errors = syntax_errors.sorted_by_key(|(_, remark)| std::cmp::Reverse(remark.severity));
     // A file's line ends are one fault, not one for each line.
-    let slips = slips.unique_by(|(slip, _)| match slip.kind {
-        SlipKind::UnquotedValue => slip.source.as_str(),
-        _ => slip.source.rsplit_once(':').map_or("", |(file, _)| file),
+    let syntax_errors = syntax_errors.unique_by(|(error, _)| match error.kind {
+        SyntaxErrorKind::UnquotedValue => error.source.as_str(),
+        _ => error.source.rsplit_once(':').map_or("", |(file, _)| file),
     });
-    slips.map(|(slip, remark)| remark.on_slip(slip)).chain(values).chain(clashes(scope)).collect()
+    syntax_errors.map(|(error, remark)| remark.on_error(error)).chain(values).chain(clashes(scope)).collect()
 }
 
 /// Settings that are each sound alone.
@@ -79,24 +79,28 @@ fn clashes<'a>(scope: &Scope<'a>) -> impl Iterator<Item = Note<'a>> {
     channels.into_iter().chain(network)
 }
 
-fn of_slip(scope: &Scope, slip: &Slip) -> Option<Remark> {
+fn of_error(scope: &Scope, error: &SyntaxError) -> Option<Remark> {
     let version = version(scope);
     const FIX: &str = "Save the file with LF line ends.";
-    let is_integer = names::variable(&slip.name).is_some_and(|variable| variable.form == Form::Integer);
-    match slip.kind {
-        SlipKind::ConfCarriageReturn if !is_integer && version.is_none_or(|it| it < NcclVersion::new(2, 30, 3)) => {
+    let is_integer = names::variable(&error.name).is_some_and(|variable| variable.form == Form::Integer);
+    match error.kind {
+        SyntaxErrorKind::ConfCarriageReturn
+            if !is_integer && version.is_none_or(|it| it < NcclVersion::new(2, 30, 3)) =>
+        {
             // These must match a name, or NCCL does not start.
-            let is_fatal = scope.facts.setting(&slip.name).is_some_and(|setting| {
+            let is_fatal = scope.facts.setting(&error.name).is_some_and(|setting| {
                 let is_one_name = !setting.value.is_empty() && !setting.value.contains(['^', ',', ':']);
-                setting.source == slip.source && is_one_name && matches!(&*slip.name, "NCCL_NET" | "NCCL_SOCKET_IFNAME")
+                setting.source == error.source
+                    && is_one_name
+                    && matches!(&*error.name, "NCCL_NET" | "NCCL_SOCKET_IFNAME")
             });
             let severity = if is_fatal && version.is_some() { Severity::Fail } else { Severity::Warn };
             remark(severity, "ends in a carriage return (CRLF), which NCCL before 2.30.3 keeps in the value", FIX)
         }
-        SlipKind::ShellCarriageReturn => {
+        SyntaxErrorKind::ShellCarriageReturn => {
             warn("is in a script with CRLF line ends, and a shell keeps each carriage return", FIX)
         }
-        SlipKind::UnquotedValue => {
+        SyntaxErrorKind::UnquotedValue => {
             warn("has a value that is not a string, which Kubernetes refuses", "Put the value in quotes.")
         }
         _ => None,

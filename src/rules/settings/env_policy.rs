@@ -10,7 +10,7 @@ use crate::parse::settings::names::{
     Form, {self},
 };
 use crate::parse::settings::{DeviceList, integer};
-use crate::rules::{Inspection, Looked, Rule, Scope};
+use crate::rules::{Check, CheckOutcome, Rule, Scope};
 use crate::text::shorten;
 
 pub static RULE: Rule = Rule {
@@ -21,14 +21,14 @@ pub static RULE: Rule = Rule {
     next_steps: &["Change each setting as shown; `fabcheck policy NAME` prints the policy."],
     action: Action::FixConfig,
     usual_subject: Some(Part::Config),
-    inspections: &[Inspection { name: "site-settings", run }],
+    checks: &[Check { name: "site-settings", run }],
 };
 
-fn run(scope: &Scope, findings: &mut Vec<Finding>) -> Looked {
-    let Some(policy) = scope.request.policy.as_ref() else { return Looked::Nothing };
+fn run(scope: &Scope, findings: &mut Vec<Finding>) -> CheckOutcome {
+    let Some(policy) = scope.request.policy.as_ref() else { return CheckOutcome::Unlisted };
     findings.extend(network_used(scope, policy));
     if !are_complete(scope) {
-        return Looked::Nothing;
+        return CheckOutcome::Unlisted;
     }
     let in_force = scope
         .facts
@@ -77,7 +77,7 @@ fn run(scope: &Scope, findings: &mut Vec<Finding>) -> Looked {
     findings.extend(note::findings(scope, &RULE, notes));
     let (required, recommended, forbidden) =
         (demands.required.len(), demands.recommended.len(), demands.forbidden.len());
-    Looked::At(format!("{site}: {required} required, {recommended} recommended, {forbidden} forbidden"))
+    CheckOutcome::Seen(format!("{site}: {required} required, {recommended} recommended, {forbidden} forbidden"))
 }
 
 /// Whether the policy requires, recommends or allows this very value.

@@ -9,21 +9,21 @@ use super::{are_complete, env_harmful, env_invalid, is_verbs, literal, uses_verb
 use crate::analysis::adapters::port_name;
 use crate::model::{Finding, Nic, Severity};
 use crate::parse::settings::DeviceList;
-use crate::rules::{Inspection, Looked, Scope};
+use crate::rules::{Check, CheckOutcome, Scope};
 use crate::text::shorten;
 
-pub const INSPECTION: Inspection = Inspection { name: "hcas", run };
+pub const CHECK: Check = Check { name: "hcas", run };
 
-fn run(scope: &Scope, findings: &mut Vec<Finding>) -> Looked {
+fn run(scope: &Scope, findings: &mut Vec<Finding>) -> CheckOutcome {
     let ports = scope.facts.nics.iter().map(|nic| &nic.fact).filter(|nic| is_verbs(nic));
     let ports = ports.unique_by(|nic| (&nic.name, nic.port)).collect_vec();
     let up = ports.iter().copied().filter(|nic| nic.up == Some(true)).collect_vec();
     if !are_complete(scope) || up.is_empty() {
-        return Looked::Nothing;
+        return CheckOutcome::Unlisted;
     } else if !uses_verbs(scope.facts) {
-        return when_asked(scope, INSPECTION.name, "none: the settings choose another network".into());
+        return when_asked(scope, CHECK.name, "none: the settings choose another network".into());
     } else if scope.facts.setting("NCCL_IB_HCA").is_some_and(|setting| !setting.is_literal()) {
-        return Looked::Skipped("NCCL_IB_HCA is known only when the job runs".into());
+        return CheckOutcome::Skipped("NCCL_IB_HCA is known only when the job runs".into());
     }
     let used = verbs_ports(scope);
     if let Some(setting) = literal(scope.facts, "NCCL_IB_HCA") {
@@ -36,7 +36,7 @@ fn run(scope: &Scope, findings: &mut Vec<Finding>) -> Looked {
     let (used, unused): (Vec<_>, Vec<_>) =
         up.into_iter().partition(|nic| used.iter().any(|it| it.name == nic.name && it.port == nic.port));
     let unused = if unused.is_empty() { String::new() } else { format!("; not {}", names(&unused)) };
-    when_asked(scope, INSPECTION.name, format!("NCCL uses {}{unused}", names(&used)))
+    when_asked(scope, CHECK.name, format!("NCCL uses {}{unused}", names(&used)))
 }
 
 fn names(ports: &[&Nic]) -> String {

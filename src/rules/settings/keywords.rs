@@ -87,8 +87,8 @@ pub fn of_value(name: &str, value: &str, version: Option<NcclVersion>) -> Option
             tuning_list(value, &known, version).or_else(|| without_ring(value, version))
         }
         "NCCL_PROTO" => tuning_list(value, PROTOCOLS, version),
-        "NCCL_IB_HCA" => device_list(value, DeviceList::MOST_HCAS),
-        "NCCL_SOCKET_IFNAME" => device_list(value, DeviceList::MOST_INTERFACES),
+        "NCCL_IB_HCA" => device_list(value, DeviceList::MAX_HCAS),
+        "NCCL_SOCKET_IFNAME" => device_list(value, DeviceList::MAX_INTERFACES),
         _ => None,
     }
 }

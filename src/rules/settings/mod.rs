@@ -9,7 +9,7 @@ pub mod note;
 mod tests;
 
 use super::run::run_incomplete;
-use super::{Area, Inspection, Looked, Scope};
+use super::{Area, Check, CheckOutcome, Scope};
 use crate::analysis::adapters::data_ports;
 use crate::model::{Facts, Finding, NcclVersion, Nic, NicKind, Origin, Setting, Severity, Sourced};
 use crate::parse::settings::{integer, names};
@@ -23,28 +23,32 @@ pub const CHECKS: [&str; 8] =
     ["topo-file", "settings", "site-settings", "interfaces", "hcas", "roce-gid", "shm", "memlock"];
 
 /// Names, values and fast paths share one row of the report.
-const INSPECTION: Inspection = Inspection { name: "settings", run };
+const CHECK: Check = Check { name: "settings", run };
 
-fn run(scope: &Scope, findings: &mut Vec<Finding>) -> Looked {
+fn run(scope: &Scope, findings: &mut Vec<Finding>) -> CheckOutcome {
     if !are_complete(scope) {
         let unread =
             run_incomplete::RULE.finding(Severity::Inconclusive, "the probe ended before it had read the settings");
         findings
             .extend((scope.bundle.command == COMMAND).then(|| unread.only_step("Run `fabcheck probe` to see why.")));
-        return Looked::Nothing;
+        return CheckOutcome::Unlisted;
     }
     findings.extend(note::findings(scope, &env_ignored::RULE, env_ignored::notes(scope)));
     findings.extend(note::findings(scope, &env_invalid::RULE, env_invalid::notes(scope)));
     findings.extend(note::findings(scope, &env_harmful::RULE, env_harmful::notes(scope)));
     let count = scope.facts.settings.iter().filter(|setting| !setting.shadowed).count();
     let release = version(scope).map_or("the latest NCCL".into(), |version| format!("NCCL {version}"));
-    Looked::At(if count == 0 { "none set".into() } else { format!("{count} set, read as {release} reads them") })
+    CheckOutcome::Seen(if count == 0 {
+        "none set".into()
+    } else {
+        format!("{count} set, read as {release} reads them")
+    })
 }
 
 /// A pasted log shows only some settings, and `p2p` does not use NCCL.
 pub fn are_complete(scope: &Scope) -> bool {
     let command = scope.bundle.command.as_str();
-    command != "p2p" && (!scope.facts.surroundings.is_empty() || command == COMMAND && !scope.node.is_live())
+    command != "p2p" && (!scope.facts.resource_limits.is_empty() || command == COMMAND && !scope.node.is_live())
 }
 
 pub fn version(scope: &Scope) -> Option<NcclVersion> {
@@ -52,9 +56,9 @@ pub fn version(scope: &Scope) -> Option<NcclVersion> {
 }
 
 /// A row for a side issue, which a healthy node's report has no room for unless it was asked for.
-pub fn when_asked(scope: &Scope, check: &str, seen: String) -> Looked {
+pub fn when_asked(scope: &Scope, check: &str, seen: String) -> CheckOutcome {
     let required = scope.request.policy.iter().flat_map(|policy| &policy.checks.required).any(|name| name == check);
-    if scope.bundle.command == COMMAND || required { Looked::At(seen) } else { Looked::Nothing }
+    if scope.bundle.command == COMMAND || required { CheckOutcome::Seen(seen) } else { CheckOutcome::Unlisted }
 }
 
 /// Those in force, and every one in a file that the user named.

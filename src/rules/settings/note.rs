@@ -2,11 +2,11 @@
 
 use itertools::Itertools;
 
-use crate::model::{Finding, Origin, Part, Setting, Severity, Slip, Snippet, Sourced};
+use crate::model::{Finding, Origin, Part, Setting, Severity, Snippet, Sourced, SyntaxError};
 use crate::rules::{Rule, Scope};
 use crate::text::shorten;
 
-const MOST_SHOWN: usize = 40;
+const MAX_SHOWN: usize = 40;
 
 /// What is wrong, worded to follow the setting's name, and what to do.
 pub struct Remark {
@@ -41,8 +41,8 @@ impl Remark {
         Note { place, ..self.on_unset(&setting.name) }
     }
 
-    pub fn on_slip(self, slip: &Sourced<Slip>) -> Note<'_> {
-        Note { place: Some((&slip.origin, &slip.source, slip.text.as_deref())), ..self.on_unset(&slip.name) }
+    pub fn on_error(self, error: &Sourced<SyntaxError>) -> Note<'_> {
+        Note { place: Some((&error.origin, &error.source, error.text.as_deref())), ..self.on_unset(&error.name) }
     }
 
     pub fn on_unset(self, name: &str) -> Note<'_> {
@@ -79,7 +79,7 @@ fn finding(scope: &Scope, rule: &Rule, notes: &[Note]) -> Option<Finding> {
     } else {
         finding.message += &format!(" (1 of {} problems)", notes.len());
     }
-    for note in notes.iter().take(MOST_SHOWN) {
+    for note in notes.iter().take(MAX_SHOWN) {
         finding = match note.snippet() {
             Some(snippet) if others.is_empty() => finding.showing(snippet),
             Some(snippet) => finding.showing(snippet.fix(&note.remark.fix)),
@@ -90,6 +90,6 @@ fn finding(scope: &Scope, rule: &Rule, notes: &[Note]) -> Option<Finding> {
     }
     finding
         .details
-        .extend((notes.len() > MOST_SHOWN).then(|| format!("{} more are not shown", notes.len() - MOST_SHOWN)));
+        .extend((notes.len() > MAX_SHOWN).then(|| format!("{} more are not shown", notes.len() - MAX_SHOWN)));
     Some(finding)
 }

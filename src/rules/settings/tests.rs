@@ -1,7 +1,7 @@
 use itertools::Itertools;
 
 use crate::analysis::adapters::tests::{bundle_of, machine};
-use crate::model::{Gid, Interface, NicKind, Node, Origin, Severity, Surroundings};
+use crate::model::{Gid, Interface, NicKind, Node, Origin, ResourceLimits, Severity};
 use crate::parse::settings::conf;
 use crate::rules::judge;
 
@@ -9,8 +9,8 @@ use crate::rules::judge;
 fn judged(mut node: Node, lines: &str, version: &str, policy: &str) -> String {
     let found = conf::parse("nccl.conf", lines.as_bytes());
     found.settings.into_iter().for_each(|setting| node.facts.add(Origin::Attempt(0), setting));
-    found.slips.into_iter().for_each(|slip| node.facts.add(Origin::Attempt(0), slip));
-    node.facts.add(Origin::Attempt(0), Surroundings::default());
+    found.syntax_errors.into_iter().for_each(|error| node.facts.add(Origin::Attempt(0), error));
+    node.facts.add(Origin::Attempt(0), ResourceLimits::default());
     let mut bundle = bundle_of(vec![node]);
     bundle.command = super::COMMAND.into();
     bundle.request.nccl_version = version.parse().ok();
@@ -181,7 +181,8 @@ fn a_containers_limits_matter_only_with_several_gpus_or_with_rdma() {
     {
         let mut node = machine(1, gpus, nics);
         let (shm, memlock_bytes) = (Some(64 << 20), Some(64 << 10));
-        let limits = Surroundings { shm_size_bytes: shm, shm_free_bytes: shm, memlock_bytes, conf_writers: Vec::new() };
+        let limits =
+            ResourceLimits { shm_size_bytes: shm, shm_free_bytes: shm, memlock_bytes, conf_writers: Vec::new() };
         node.facts.add(Origin::Attempt(0), limits);
         assert_says(&judged(node, "", "", ""), expected, "");
     }

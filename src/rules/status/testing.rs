@@ -121,8 +121,8 @@ impl Machine {
         let mut bundle = Bundle::new("run", "host".into(), jiff::Timestamp::UNIX_EPOCH, self.request.clone());
         bundle.nodes.push(self.node.clone());
         let mut findings = Vec::new();
-        for inspection in rule.inspections {
-            (inspection.run)(&Scope::new(&bundle, 0), &mut findings);
+        for check in rule.checks {
+            (check.run)(&Scope::new(&bundle, 0), &mut findings);
         }
         let words = |finding: &Finding| {
             finding.subjects.iter().fold(finding.severity.to_string(), |words, part| format!("{words} {part}"))

@@ -3,7 +3,7 @@ use itertools::Itertools;
 use crate::analysis::incident::{Incident, Symptom};
 use crate::analysis::suspects;
 use crate::model::{Action, Corruption, Finding, Origin, Severity};
-use crate::rules::{Inspection, Looked, Rule, Scope, incident};
+use crate::rules::{Check, CheckOutcome, Rule, Scope, incident};
 
 pub static RULE: Rule = Rule {
     id: "data-corruption",
@@ -15,10 +15,10 @@ pub static RULE: Rule = Rule {
     ],
     action: Action::Repair,
     usual_subject: None,
-    inspections: &[Inspection { name: "data", run: inspect }],
+    checks: &[Check { name: "data", run: inspect }],
 };
 
-fn inspect(scope: &Scope, findings: &mut Vec<Finding>) -> Looked {
+fn inspect(scope: &Scope, findings: &mut Vec<Finding>) -> CheckOutcome {
     findings.extend(in_copies(scope));
     let in_copies = findings.first().map(|finding| finding.subjects.clone());
     match (in_collectives(scope), findings.first_mut()) {
@@ -31,8 +31,8 @@ fn inspect(scope: &Scope, findings: &mut Vec<Finding>) -> Looked {
         scope.facts.collectives.iter().filter(|result| result.wrong.is_some()).map(|result| result.bytes as f64);
     let checked: f64 = scope.facts.copies.iter().map(|copy| copy.checked_bytes as f64).chain(collectives).sum();
     match findings.first() {
-        None if checked > 0.0 => Looked::At(format!("{} checked, every byte right", bytesize(checked))),
-        _ => Looked::Nothing,
+        None if checked > 0.0 => CheckOutcome::Seen(format!("{} checked, every byte right", bytesize(checked))),
+        _ => CheckOutcome::Unlisted,
     }
 }
 

@@ -4,8 +4,8 @@ use crate::analysis::speed::{SLOWEST_PEER_LATENCY_NS, Speed, standing_latencies}
 use crate::analysis::suspects::{
     Tested, {self},
 };
-use crate::model::{Action, Company, Finding, Latency, Severity, Sourced, TrafficPath};
-use crate::rules::{Inspection, Looked, Rule, Scope};
+use crate::model::{Action, Concurrency, Finding, Latency, Severity, Sourced, TrafficPath};
+use crate::rules::{Check, CheckOutcome, Rule, Scope};
 
 pub static RULE: Rule = Rule {
     id: "high-latency",
@@ -14,10 +14,10 @@ pub static RULE: Rule = Rule {
     next_steps: &["Check ACS, the IOMMU and the pair's links."],
     action: Action::None,
     usual_subject: None,
-    inspections: &[Inspection { name: "latency", run: inspect }],
+    checks: &[Check { name: "latency", run: inspect }],
 };
 
-fn inspect(scope: &Scope, findings: &mut Vec<Finding>) -> Looked {
+fn inspect(scope: &Scope, findings: &mut Vec<Finding>) -> CheckOutcome {
     let (speed, all) = (Speed::new(scope.request, scope.node), standing_latencies(scope.node));
     let is_direct = |latency: &&&Sourced<Latency>| {
         let route = latency.route;
@@ -30,7 +30,7 @@ fn inspect(scope: &Scope, findings: &mut Vec<Finding>) -> Looked {
     if let Some(worst) =
         peers.iter().filter(|latency| is_high(latency)).max_by(|a, b| a.latency_ns.total_cmp(&b.latency_ns))
     {
-        let unconfirmed = scope.node.is_live() && worst.company == Company::Apart;
+        let unconfirmed = scope.node.is_live() && worst.concurrency == Concurrency::Isolated;
         let message =
             format!("{:.1} us between {}, where a direct access takes under 3", worst.latency_ns / 1e3, worst.route);
         let tested = peers.iter().map(|latency| Tested { route: latency.route, kind: (), failed: is_high(latency) });
@@ -50,5 +50,5 @@ fn inspect(scope: &Scope, findings: &mut Vec<Finding>) -> Looked {
         Some(format!("{path} {:.2} us", ns / 1e3))
     };
     let seen = [TrafficPath::Host, TrafficPath::Peer].into_iter().filter_map(highest).join(", ");
-    if seen.is_empty() { Looked::Nothing } else { Looked::At(format!("at most: {seen}")) }
+    if seen.is_empty() { CheckOutcome::Unlisted } else { CheckOutcome::Seen(format!("at most: {seen}")) }
 }

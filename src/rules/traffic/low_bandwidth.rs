@@ -10,7 +10,7 @@ use crate::model::{
     TrafficPath, stats,
 };
 use crate::rules::run::run_incomplete;
-use crate::rules::{Inspection, Looked, Rule, Scope, incident};
+use crate::rules::{Check, CheckOutcome, Rule, Scope, incident};
 use crate::text::{gpu_list, rate};
 
 pub static RULE: Rule = Rule {
@@ -23,13 +23,13 @@ pub static RULE: Rule = Rule {
     ],
     action: Action::Repair,
     usual_subject: None,
-    inspections: &[
-        Inspection { name: "local-copies", run: |scope, findings| copies(scope, TrafficPath::Local, findings) },
-        Inspection { name: "host-copies", run: |scope, findings| copies(scope, TrafficPath::Host, findings) },
-        Inspection { name: "peer-copies", run: |scope, findings| copies(scope, TrafficPath::Peer, findings) },
-        Inspection { name: "collective-speed", run: collectives },
-        Inspection { name: "pasted-speed", run: super::pasted::inspect },
-        Inspection { name: "tuning", run: super::tuning::inspect },
+    checks: &[
+        Check { name: "local-copies", run: |scope, findings| copies(scope, TrafficPath::Local, findings) },
+        Check { name: "host-copies", run: |scope, findings| copies(scope, TrafficPath::Host, findings) },
+        Check { name: "peer-copies", run: |scope, findings| copies(scope, TrafficPath::Peer, findings) },
+        Check { name: "collective-speed", run: collectives },
+        Check { name: "pasted-speed", run: super::pasted::inspect },
+        Check { name: "tuning", run: super::tuning::inspect },
     ],
 };
 
@@ -46,12 +46,12 @@ const TUNING: [&str; 9] = [
     "NCCL_GRAPH_FILE",
 ];
 
-fn copies(scope: &Scope, path: TrafficPath, findings: &mut Vec<Finding>) -> Looked {
+fn copies(scope: &Scope, path: TrafficPath, findings: &mut Vec<Finding>) -> CheckOutcome {
     let assessed = scope.copies().iter().filter(|copy| copy.result.transfer.route.path() == path);
-    let (alone, crowded): (Vec<_>, Vec<_>) = assessed.partition(|copy| !copy.result.is_crowded());
+    let (alone, concurrent): (Vec<_>, Vec<_>) = assessed.partition(|copy| !copy.result.is_concurrent());
     findings.extend(slow_copies(scope, &alone, ""));
     if findings.is_empty() {
-        findings.extend(slow_copies(scope, &crowded, " with all GPUs at once"));
+        findings.extend(slow_copies(scope, &concurrent, " with all GPUs at once"));
     }
     findings.extend(alone.iter().find(|copy| copy.too_fast).map(|copy| {
         let message = format!(
@@ -126,27 +126,29 @@ fn with_other_causes(scope: &Scope, finding: Finding, copy: &AssessedCopy) -> Fi
     }
 }
 
-fn summarise(scope: &Scope, copies: &[&AssessedCopy], path: TrafficPath) -> Looked {
+fn summarise(scope: &Scope, copies: &[&AssessedCopy], path: TrafficPath) -> CheckOutcome {
     let one_way = copies.iter().filter(|copy| copy.result.transfer.direction != Direction::Both).collect_vec();
     let Some((lowest, highest)) = one_way.iter().minmax_by(|a, b| a.gbps.total_cmp(&b.gbps)).into_option() else {
         let applies =
             scope.node.is_live() && path != TrafficPath::Local && (path == TrafficPath::Host || scope.gpus.len() > 1);
         return match (applies, scope.request.wants(Stage::P2p)) {
-            (true, true) => Looked::Skipped("none could be run".into()),
-            (true, false) if scope.request.skipped.contains(&Stage::P2p) => Looked::Skipped("--skip p2p".into()),
-            _ => Looked::Nothing,
+            (true, true) => CheckOutcome::Skipped("none could be run".into()),
+            (true, false) if scope.request.skipped.contains(&Stage::P2p) => CheckOutcome::Skipped("--skip p2p".into()),
+            _ => CheckOutcome::Unlisted,
         };
     };
     let range = [lowest, highest].iter().map(|copy| rate(copy.gbps)).dedup().join(" to ");
     let shares = one_way.iter().filter_map(|copy| Some((copy.gbps, copy.expectation.as_ref()?)));
     match shares.min_by(|a, b| (a.0 / a.1.raw_gbps).total_cmp(&(b.0 / b.1.raw_gbps))) {
-        Some((gbps, expected)) => Looked::At(format!("{range} GB/s; the lowest is {}", expected.share(gbps))),
-        None if path == TrafficPath::Local => Looked::At(format!("{range} GB/s")),
-        None => Looked::Skipped(format!("{range} GB/s; not judged, since no link rate is known or applies")),
+        Some((gbps, expected)) => {
+            CheckOutcome::Seen(format!("{range} GB/s; the lowest is {}", expected.describe(gbps)))
+        }
+        None if path == TrafficPath::Local => CheckOutcome::Seen(format!("{range} GB/s")),
+        None => CheckOutcome::Skipped(format!("{range} GB/s; not judged, since no link rate is known or applies")),
     }
 }
 
-fn collectives(scope: &Scope, findings: &mut Vec<Finding>) -> Looked {
+fn collectives(scope: &Scope, findings: &mut Vec<Finding>) -> CheckOutcome {
     let speed = Speed::new(scope.request, scope.node);
     let standing = standing_collectives(scope);
     let judged = standing.iter().filter_map(|&result| Some((result, speed.expect_collective(result)?))).collect_vec();
@@ -154,15 +156,15 @@ fn collectives(scope: &Scope, findings: &mut Vec<Finding>) -> Looked {
         (speed.slowness(result), (expected.raw_gbps / result.busbw_gbps * 1e3) as u64)
     }) else {
         let largest = standing.iter().filter(|_| scope.node.is_live()).max_by_key(|result| result.bytes);
-        return largest.map_or(Looked::Nothing, |_| {
-            Looked::Skipped("not judged: no floor applies to these ranks and links".into())
+        return largest.map_or(CheckOutcome::Unlisted, |_| {
+            CheckOutcome::Skipped("not judged: no floor applies to these ranks and links".into())
         });
     };
     let figure = format!(
         "{} at {} GB/s busbw, {}",
         worst.operation.collective,
         rate(worst.busbw_gbps),
-        expected.share(worst.busbw_gbps)
+        expected.describe(worst.busbw_gbps)
     );
     if let Some(severity) = speed.slowness(worst) {
         let purpose = scope.node.attempt(&worst.origin).map(|attempt| attempt.purpose);
@@ -181,7 +183,7 @@ fn collectives(scope: &Scope, findings: &mut Vec<Finding>) -> Looked {
         );
         findings.push(place_blame(scope, worst.operation.collective, finding.citing([scope.cite(&worst.origin)])));
     }
-    Looked::At(format!("slowest: {figure}"))
+    CheckOutcome::Seen(format!("slowest: {figure}"))
 }
 
 /// Rows that are large enough to judge, of the node as the user has it. A retest replaces the rows of its operation.

@@ -9,7 +9,7 @@ use crate::analysis::suspects::{
     Tested, {self},
 };
 use crate::model::{Action, Finding, GpuIndex, Part, PeerAccess, Route, Severity, Sourced};
-use crate::rules::{Inspection, Looked, Rule, Scope};
+use crate::rules::{Check, CheckOutcome, Rule, Scope};
 
 pub static RULE: Rule = Rule {
     id: "p2p-unavailable",
@@ -22,10 +22,10 @@ pub static RULE: Rule = Rule {
     ],
     action: Action::Repair,
     usual_subject: None,
-    inspections: &[Inspection { name: "peer-access", run: inspect }],
+    checks: &[Check { name: "peer-access", run: inspect }],
 };
 
-fn inspect(scope: &Scope, findings: &mut Vec<Finding>) -> Looked {
+fn inspect(scope: &Scope, findings: &mut Vec<Finding>) -> CheckOutcome {
     let speed = Speed::new(scope.request, scope.node);
     let mut pairs = BTreeMap::<(GpuIndex, GpuIndex), Vec<&Sourced<PeerAccess>>>::new();
     for access in scope
@@ -40,7 +40,7 @@ fn inspect(scope: &Scope, findings: &mut Vec<Finding>) -> Looked {
             .extend((!access.allowed).then_some(access));
     }
     if pairs.is_empty() {
-        return Looked::Nothing;
+        return CheckOutcome::Unlisted;
     }
     let judged = pairs.iter().filter(|((a, b), _)| !scope.facts.is_restricted(*a) && !scope.facts.is_restricted(*b));
     let (linked, unlinked): (Vec<_>, Vec<_>) = judged.partition(|((a, b), _)| speed.links.nvlinks(*a, *b).is_some());
@@ -68,7 +68,7 @@ fn inspect(scope: &Scope, findings: &mut Vec<Finding>) -> Looked {
     let allowed = pairs.values().filter(|refusals| refusals.is_empty()).count();
     let by_design =
         if allowed < pairs.len() && findings.is_empty() { "; the others go through the host by design" } else { "" };
-    Looked::At(format!("{allowed} of {} pairs reach each other directly{by_design}", pairs.len()))
+    CheckOutcome::Seen(format!("{allowed} of {} pairs reach each other directly{by_design}", pairs.len()))
 }
 
 type Pair<'a> = (&'a (GpuIndex, GpuIndex), &'a Vec<&'a Sourced<PeerAccess>>);

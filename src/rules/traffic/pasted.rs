@@ -14,7 +14,7 @@ use crate::analysis::suspects::{
 use crate::model::{
     Action, CollectiveResult, Direction, Finding, GpuIndex, Part, Severity, Sourced, TrafficPath, stats,
 };
-use crate::rules::{Looked, Scope};
+use crate::rules::{CheckOutcome, Scope};
 use crate::text::rate;
 
 /// Across sockets a healthy direct copy can be somewhat slower than a staged one.
@@ -29,9 +29,9 @@ const SLOWEST_NETWORK_GBPS: f64 = 10.0;
 const NETWORK_JUDGED_BYTES: u64 = 64 << 20;
 const MODULE_JUDGED_BYTES: u64 = 128 << 20;
 
-pub fn inspect(scope: &Scope, findings: &mut Vec<Finding>) -> Looked {
+pub fn inspect(scope: &Scope, findings: &mut Vec<Finding>) -> CheckOutcome {
     if scope.node.is_live() {
-        return Looked::Nothing;
+        return CheckOutcome::Unlisted;
     }
     let one_way = scope.copies().iter().filter(|copy| {
         copy.result.transfer.route.remote().is_some() && copy.result.transfer.direction != Direction::Both
@@ -47,7 +47,7 @@ pub fn inspect(scope: &Scope, findings: &mut Vec<Finding>) -> Looked {
     }
     let slow = sweeps(scope).find_map(|sweep| slow_collective(scope, fastest(sweep, NETWORK_JUDGED_BYTES..)?));
     findings.extend(slow.or_else(|| sweeps(scope).find_map(|sweep| collapse(scope, sweep))));
-    Looked::Nothing
+    CheckOutcome::Unlisted
 }
 
 fn slower_than_staged(scope: &Scope, direct: &[&AssessedCopy], staged: &[&AssessedCopy]) -> Option<Finding> {

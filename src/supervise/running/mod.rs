@@ -5,9 +5,9 @@ mod slot;
 
 use std::time::{Duration, Instant};
 
-use slot::Seat;
+use slot::WorkerSlot;
 
-use super::pool::{Crew, Post};
+use super::pool::{WorkerPool, WorkerRole};
 use super::process::{Environment, Process};
 use super::{Exchange, environment};
 use crate::model::{Job, Layout, Limits, Node, NumaNode, Outcome, Rank, Request, Stage};
@@ -20,8 +20,8 @@ const GRACE: Duration = Duration::from_millis(300);
 pub struct Running {
     task: Task,
     limits: Limits,
-    post: Option<Post>,
-    seats: Vec<Seat>,
+    role: Option<WorkerRole>,
+    slots: Vec<WorkerSlot>,
     environment: Environment,
     started: Instant,
     ended: Option<Instant>,
@@ -31,11 +31,11 @@ pub struct Running {
 }
 
 impl Running {
-    pub fn start(task: Task, request: &Request, node: &Node, crew: &mut Crew) -> Self {
+    pub fn start(task: Task, request: &Request, node: &Node, pool: &mut WorkerPool) -> Self {
         tracing::debug!("starting: {}", task.describe());
-        let post = match task.job {
-            Job::Probe { .. } => Some(Post::Prober),
-            _ => task.reuses_the_worker().then_some(Post::Resident),
+        let role = match task.job {
+            Job::Probe { .. } => Some(WorkerRole::Prober),
+            _ => task.reuses_the_worker().then_some(WorkerRole::Resident),
         };
         let places = match task.job.collective().filter(|job| job.layout == Layout::ProcessPerGpu) {
             Some(job) => {
@@ -45,19 +45,19 @@ impl Running {
         };
         let environment_of = |rank| environment::for_worker(&task.job, rank, request, node);
         let environment = environment_of(places.first().and_then(|&(rank, _)| rank));
-        let seat = |(rank, gpus)| {
-            let process = post
-                .and_then(|post| crew.take(post))
-                .map_or_else(|| Process::spawn(&crew.program, &environment_of(rank)), Ok);
-            Seat::new(process, assignment(&task.job, rank, request, node), gpus)
+        let slot = |(rank, gpus)| {
+            let process = role
+                .and_then(|role| pool.take(role))
+                .map_or_else(|| Process::spawn(&pool.program, &environment_of(rank)), Ok);
+            WorkerSlot::new(process, assignment(&task.job, rank, request, node), gpus)
         };
-        let seats = places.into_iter().map(seat).collect();
+        let slots = places.into_iter().map(slot).collect();
         let limits = Limits { startup_s: task.startup_s.unwrap_or(request.limits.startup_s), ..request.limits };
         Self {
             task,
             limits,
-            post,
-            seats,
+            role,
+            slots,
             environment,
             started: Instant::now(),
             ended: None,
@@ -68,7 +68,7 @@ impl Running {
     }
 
     pub fn processes(&self) -> impl Iterator<Item = &Process> {
-        self.seats.iter().filter(|seat| seat.outcome.is_none()).filter_map(|seat| seat.process.as_ref())
+        self.slots.iter().filter(|slot| slot.outcome.is_none()).filter_map(|slot| slot.process.as_ref())
     }
 
     pub fn is_over(&self) -> bool {
@@ -76,20 +76,20 @@ impl Running {
     }
 
     pub fn is_probe(&self) -> bool {
-        self.post == Some(Post::Prober)
+        self.role == Some(WorkerRole::Prober)
     }
 
     pub fn is_loading(&self) -> bool {
-        !self.is_over() && self.seats.iter().any(|seat| seat.loading)
+        !self.is_over() && self.slots.iter().any(|slot| slot.loading)
     }
 
     pub fn went_wrong(&self) -> bool {
-        self.seats.iter().any(|seat| seat.outcome.as_ref().is_some_and(|outcome| *outcome != Outcome::Finished))
+        self.slots.iter().any(|slot| slot.outcome.as_ref().is_some_and(|outcome| *outcome != Outcome::Finished))
     }
 
     pub fn release(&mut self) {
         if !std::mem::replace(&mut self.released, true) {
-            self.seats.iter_mut().for_each(|seat| seat.send(&Order::Release));
+            self.slots.iter_mut().for_each(|slot| slot.send(&Order::Release));
         }
     }
 
@@ -97,7 +97,7 @@ impl Running {
         if self.is_over() {
             return;
         }
-        self.seats.iter_mut().for_each(|seat| seat.advance(&self.limits));
+        self.slots.iter_mut().for_each(|slot| slot.advance(&self.limits));
         let group = self.task.job.collective().and_then(|job| job.span.as_ref()).map(|span| span.group);
         if !self.id_delivered {
             self.deliver_id(group, exchange);
@@ -109,29 +109,29 @@ impl Running {
     }
 
     fn deliver_id(&mut self, group: Option<u64>, exchange: &mut dyn Exchange) {
-        let own = self.seats.iter_mut().find_map(|seat| seat.unique_id.take());
+        let own = self.slots.iter_mut().find_map(|slot| slot.unique_id.take());
         if let (Some(group), Some(id)) = (group, &own) {
             exchange.publish(group, id);
         }
         if let Some(id) = own.or_else(|| exchange.fetch(group?)) {
             self.id_delivered = true;
-            self.seats.iter_mut().for_each(|seat| seat.send(&Order::UniqueId(id.clone())));
+            self.slots.iter_mut().for_each(|slot| slot.send(&Order::UniqueId(id.clone())));
         }
     }
 
     pub fn cut_short(&mut self) {
-        self.seats.iter_mut().for_each(Seat::cut_short);
+        self.slots.iter_mut().for_each(WorkerSlot::cut_short);
     }
 
-    /// Once every worker has an outcome, hands them back to the crew. Rank 0 must not leave before the others.
-    pub fn settle(&mut self, crew: &mut Crew) {
-        if self.is_over() || self.seats.iter().any(|seat| seat.outcome.is_none()) {
+    /// Once every worker has an outcome, hands them back to the pool. Rank 0 must not leave before the others.
+    pub fn settle(&mut self, pool: &mut WorkerPool) {
+        if self.is_over() || self.slots.iter().any(|slot| slot.outcome.is_none()) {
             return;
         }
         self.ended = Some(Instant::now());
         let went_wrong = self.went_wrong();
-        for process in self.seats.iter_mut().filter_map(Seat::vacate) {
-            if went_wrong { crew.kill(process) } else { crew.put(self.post, process) }
+        for process in self.slots.iter_mut().filter_map(WorkerSlot::take_process) {
+            if went_wrong { pool.kill(process) } else { pool.put(self.role, process) }
         }
     }
 }

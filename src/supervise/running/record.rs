@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use super::Running;
-use super::slot::Seat;
+use super::slot::WorkerSlot;
 use crate::host::settings;
 use crate::model::{Api, Attempt, CollectiveResult, Fact, Job, Log, Node, Origin, Outcome, WorkerEnd, stats};
 use crate::parse::nccl_log;
@@ -15,8 +15,8 @@ impl Running {
     pub fn record(mut self, round: u32, epoch: Instant, node: &mut Node) {
         let origin = Origin::Attempt(node.attempts.len());
         let (logs, nccl_text) = self.take_logs(node);
-        let mut facts = merge_ranks(self.seats.iter_mut().map(|seat| std::mem::take(&mut seat.facts)));
-        let workers: Vec<WorkerEnd> = self.seats.iter().map(worker_end).collect();
+        let mut facts = merge_ranks(self.slots.iter_mut().map(|slot| std::mem::take(&mut slot.facts)));
+        let workers: Vec<WorkerEnd> = self.slots.iter().map(worker_end).collect();
         let outcome =
             workers.iter().min_by_key(|end| suspicion(end)).map_or(Outcome::Finished, |end| end.outcome.clone());
         if self.task.job.collective().is_some() {
@@ -42,7 +42,7 @@ impl Running {
             job: self.task.job,
             started_s: stats::rounded((self.started - epoch).as_secs_f64()),
             duration_s,
-            startup_s: stats::rounded(self.seats.iter().map(|seat| seat.startup_s).fold(0.0, f64::max)),
+            startup_s: stats::rounded(self.slots.iter().map(|slot| slot.startup_s).fold(0.0, f64::max)),
             outcome,
             workers,
             environment: self
@@ -59,10 +59,10 @@ impl Running {
         let (mut logs, mut whole) = (Vec::new(), String::new());
         let mut has_dump =
             node.attempts.iter().flat_map(|attempt| &attempt.logs).any(|log| log.name == Log::TOPOLOGY_DUMP);
-        for seat in &mut self.seats {
-            let who = seat.rank.map_or("worker".into(), |rank| format!("rank {rank}"));
+        for slot in &mut self.slots {
+            let who = slot.rank.map_or("worker".into(), |rank| format!("rank {rank}"));
             for (stream, (text, written)) in
-                ["output", "log"].into_iter().zip(std::mem::take(&mut seat.output).map(Transcript::finish))
+                ["output", "log"].into_iter().zip(std::mem::take(&mut slot.output).map(Transcript::finish))
             {
                 if text.is_empty() {
                     continue;
@@ -84,14 +84,14 @@ impl Running {
     }
 }
 
-fn worker_end(seat: &Seat) -> WorkerEnd {
-    let outcome = seat.outcome.clone().unwrap_or(Outcome::Unknown);
+fn worker_end(slot: &WorkerSlot) -> WorkerEnd {
+    let outcome = slot.outcome.clone().unwrap_or(Outcome::Unknown);
     WorkerEnd {
-        pid: seat.pid,
-        rank: seat.rank,
-        gpus: seat.gpus.clone(),
+        pid: slot.pid,
+        rank: slot.rank,
+        gpus: slot.gpus.clone(),
         outcome,
-        stopped: seat.stopped,
+        stopped: slot.stopped,
         unreaped: false,
     }
 }

@@ -21,7 +21,7 @@ const LONGEST_LOOK: Duration = Duration::from_millis(250);
 const SIGNAL_SPREAD: Duration = Duration::from_millis(500);
 const REQUESTS_TO_END: [Signal; 4] = [Signal::SIGTERM, Signal::SIGINT, Signal::SIGHUP, Signal::SIGQUIT];
 
-pub struct Seat {
+pub struct WorkerSlot {
     pub process: Option<Process>,
     pub pid: Option<u32>,
     pub rank: Option<Rank>,
@@ -41,11 +41,11 @@ pub struct Seat {
     memory_kills_before: Option<u64>,
 }
 
-impl Seat {
+impl WorkerSlot {
     pub fn new(process: io::Result<Process>, assignment: Assignment, gpus: Vec<GpuIndex>) -> Self {
         let outcome = process.as_ref().err().map(|error| Outcome::NotStarted { reason: error.to_string() });
         let process = process.ok();
-        let mut seat = Self {
+        let mut slot = Self {
             pid: process.as_ref().map(Process::pid),
             process,
             rank: assignment.rank,
@@ -63,8 +63,8 @@ impl Seat {
             exit_seen: None,
             memory_kills_before: memory_kills(),
         };
-        seat.send(&Order::Start(Box::new(assignment)));
-        seat
+        slot.send(&Order::Start(Box::new(assignment)));
+        slot
     }
 
     pub fn send(&mut self, order: &Order) {
@@ -139,7 +139,7 @@ impl Seat {
         self.outcome.get_or_insert_with(|| Outcome::CutShort { call: self.call.clone() });
     }
 
-    pub fn vacate(&mut self) -> Option<Process> {
+    pub fn take_process(&mut self) -> Option<Process> {
         let mut process = self.process.take()?;
         self.stopped = process.is_stopped();
         self.output = process.take_output();

@@ -12,7 +12,7 @@ use crate::model::{Corruption, Operation, Rank};
 const PTX: &str = concat!(include_str!("../../../kernels/kernels.ptx"), "\0");
 const BLOCK: u64 = 256;
 /// Beyond this a kernel's own loop is cheaper than more blocks.
-const MOST_BLOCKS: u64 = 1 << 22;
+const MAX_BLOCKS: u64 = 1 << 22;
 
 enum Argument {
     U64(u64),
@@ -62,9 +62,9 @@ impl Values {
 }
 
 /// Where checks add up what they find wrong.
-pub struct Tally(Buffer);
+pub struct MismatchCounter(Buffer);
 
-impl Tally {
+impl MismatchCounter {
     pub fn new(context: Context) -> Result<Self> {
         Buffer::on_device(context, size_of::<[u64; 3]>() as u64).map(Self)
     }
@@ -107,12 +107,12 @@ impl Kernels {
         launch(self.fill, stream, region.bytes() / 16, [U64(region.address), U64(region.bytes()), U64(seed)])
     }
 
-    pub fn check(&self, stream: Stream, region: Region, seed: u64, tally: &Tally) -> Result<()> {
+    pub fn check(&self, stream: Stream, region: Region, seed: u64, mismatches: &MismatchCounter) -> Result<()> {
         launch(
             self.check,
             stream,
             region.bytes().div_ceil(64),
-            [U64(region.address), U64(region.bytes()), U64(seed), U64(tally.0.all().address)],
+            [U64(region.address), U64(region.bytes()), U64(seed), U64(mismatches.0.all().address)],
         )
     }
 
@@ -138,8 +138,14 @@ impl Kernels {
         launch(self.values_fill, stream, region.bytes().div_ceil(32), values.arguments(region))
     }
 
-    pub fn check_values(&self, stream: Stream, region: Region, values: Values, tally: &Tally) -> Result<()> {
-        let arguments = values.arguments(region).into_iter().chain([U64(tally.0.all().address)]);
+    pub fn check_values(
+        &self,
+        stream: Stream,
+        region: Region,
+        values: Values,
+        mismatches: &MismatchCounter,
+    ) -> Result<()> {
+        let arguments = values.arguments(region).into_iter().chain([U64(mismatches.0.all().address)]);
         launch(self.values_check, stream, region.bytes().div_ceil(32), arguments)
     }
 }
@@ -161,7 +167,7 @@ fn launch(
             U32(value) => std::ptr::from_mut(value).cast(),
         })
         .collect();
-    let (blocks, block) = (threads.div_ceil(BLOCK).min(MOST_BLOCKS) as u32, threads.min(BLOCK) as u32);
+    let (blocks, block) = (threads.div_ceil(BLOCK).min(MAX_BLOCKS) as u32, threads.min(BLOCK) as u32);
     stream.context.make_current()?;
     // SAFETY: each caller passes its kernel's arguments, with addresses and sizes that come from checked regions.
     unsafe {

@@ -10,6 +10,6 @@ mod stream;
 
 pub use api::Result;
 pub use device::{Context, Device, driver_version, init};
-pub use kernels::{Kernels, Tally, Values};
+pub use kernels::{Kernels, MismatchCounter, Values};
 pub use memory::{Buffer, Flag, Region};
 pub use stream::{Event, Stream};

@@ -6,7 +6,7 @@ use itertools::Itertools;
 
 use super::shape::Shape;
 use crate::model::{Call, CollectiveJob, CollectiveResult, Corruption, GpuIndex, Phase, Sweep};
-use crate::sys::cuda::{Buffer, Event, Region, Result, Stream, Tally, Values};
+use crate::sys::cuda::{Buffer, Event, MismatchCounter, Region, Result, Stream, Values};
 use crate::sys::nccl::{Communicator, Nccl};
 use crate::worker::channel::Channel;
 use crate::worker::driver::OpenGpu;
@@ -22,7 +22,7 @@ pub struct Member {
     stream: Stream,
     send: Buffer,
     receive: Buffer,
-    tally: Tally,
+    mismatches: MismatchCounter,
     start: Event,
     end: Event,
 }
@@ -34,8 +34,9 @@ impl Member {
             // Timed calls run all over the buffer, and zeros would move faster than real data.
             gpu.kernels.fill(stream, buffer.all(), gpu.index.0.into()).map(|()| buffer)
         };
-        let (start, end, tally) = (Event::new(gpu.context)?, Event::new(gpu.context)?, Tally::new(gpu.context)?);
-        Ok(Self { gpu, communicator, stream, send: buffer()?, receive: buffer()?, tally, start, end })
+        let (start, end, mismatches) =
+            (Event::new(gpu.context)?, Event::new(gpu.context)?, MismatchCounter::new(gpu.context)?);
+        Ok(Self { gpu, communicator, stream, send: buffer()?, receive: buffer()?, mismatches, start, end })
     }
 
     fn shape(&self, shape: Shape) -> Shape {
@@ -151,7 +152,7 @@ impl Sweeper<'_> {
                 send,
                 Values { rank: Some(member.communicator.rank), ..values },
             )?;
-            member.tally.clear(member.stream)?;
+            member.mismatches.clear(member.stream)?;
         }
         self.enqueue(shape, 0..1)?;
         self.wait()?;
@@ -163,13 +164,13 @@ impl Sweeper<'_> {
                     member.stream,
                     receive.part(expected.offset, shape.piece),
                     values,
-                    &member.tally,
+                    &member.mismatches,
                 )?;
             }
         }
         self.members
             .iter()
-            .map(|member| member.stream.synchronize().and_then(|()| member.tally.read()))
+            .map(|member| member.stream.synchronize().and_then(|()| member.mismatches.read()))
             .flatten_ok()
             .collect()
     }

@@ -2,7 +2,7 @@
 
 use super::numa;
 use crate::model::{Api, GpuIndex, PeerAccess, Phase};
-use crate::sys::cuda::{Buffer, Context, Event, Result, Stream, Tally};
+use crate::sys::cuda::{Buffer, Context, Event, MismatchCounter, Result, Stream};
 use crate::worker::channel::Channel;
 use crate::worker::driver::OpenGpu;
 use crate::worker::protocol::GpuAddress;
@@ -14,27 +14,27 @@ const PINNED_BYTES: u64 = 64 * MIB;
 /// Over a coherent link the GPU caches host memory, so the buffer must be well past its L2.
 const COHERENT_PINNED_BYTES: u64 = 240 * MIB;
 /// Without an NVSwitch, a GPU can have no more.
-const MOST_PEERS: usize = 8;
+const MAX_PEERS: usize = 8;
 
-/// One stream with the events that time it and the tally of its checks.
-pub struct Lane {
+/// One stream with the events that time it and the counter of wrong words.
+pub struct TimedStream {
     pub stream: Stream,
     pub start: Event,
     pub end: Event,
-    pub tally: Tally,
+    pub mismatches: MismatchCounter,
 }
 
-pub struct Rig {
+pub struct CopyBuffers {
     pub gpu: OpenGpu,
     pub device: Buffer,
     pub pinned: Buffer,
     pub numa_refused: bool,
-    pub lanes: Vec<Lane>,
+    pub streams: Vec<TimedStream>,
     /// Oldest first.
     peers: Vec<(GpuIndex, Context)>,
 }
 
-impl Rig {
+impl CopyBuffers {
     pub fn new(gpu: OpenGpu, address: &GpuAddress, channel: &Channel) -> Result<Self> {
         channel.announce("cuMemAlloc", Phase::Startup, &[gpu.index]);
         let fitting = (gpu.context.free_bytes()? / 2 / MIB * MIB).clamp(16 * MIB, DEVICE_BYTES);
@@ -42,20 +42,20 @@ impl Rig {
         channel.announce("cuMemHostAlloc", Phase::Startup, &[gpu.index]);
         let bytes = if address.coherent { COHERENT_PINNED_BYTES } else { PINNED_BYTES };
         let (pinned, placed) = numa::on_node(address.numa_node.as_ref(), || Buffer::pinned(gpu.context, bytes));
-        let mut rig =
-            Self { gpu, device, pinned: pinned?, numa_refused: !placed, lanes: Vec::new(), peers: Vec::new() };
-        rig.grow_lanes(1)?;
-        Ok(rig)
+        let mut buffers =
+            Self { gpu, device, pinned: pinned?, numa_refused: !placed, streams: Vec::new(), peers: Vec::new() };
+        buffers.add_streams(1)?;
+        Ok(buffers)
     }
 
-    pub fn grow_lanes(&mut self, count: usize) -> Result<()> {
+    pub fn add_streams(&mut self, count: usize) -> Result<()> {
         let context = self.gpu.context;
-        while self.lanes.len() < count {
-            self.lanes.push(Lane {
+        while self.streams.len() < count {
+            self.streams.push(TimedStream {
                 stream: Stream::new(context)?,
                 start: Event::new(context)?,
                 end: Event::new(context)?,
-                tally: Tally::new(context)?,
+                mismatches: MismatchCounter::new(context)?,
             });
         }
         Ok(())
@@ -72,7 +72,7 @@ impl Rig {
             return Ok(true);
         }
         channel.announce("cuCtxEnablePeerAccess", Phase::Startup, &[self.gpu.index, peer.index]);
-        if self.peers.len() == MOST_PEERS {
+        if self.peers.len() == MAX_PEERS {
             self.gpu.context.disable_access_to(self.peers.remove(0).1)?;
         }
         match self.gpu.context.enable_access_to(peer.context) {

@@ -1,17 +1,17 @@
-//! Lays a batch of transfers out as one-way flows, each with memory and a lane of its own.
+//! Lays a batch of transfers out as one-way flows, each with memory and a stream of its own.
 
 use std::collections::BTreeMap;
 
 use itertools::Itertools;
 
-use super::buffers::{Lane, MIB, Rig};
+use super::buffers::{CopyBuffers, MIB, TimedStream};
 use crate::model::{Direction, Engine, GpuIndex, TrafficPath, Transfer};
 use crate::sys::cuda::{Region, Result};
 
 /// An untimed copy that hands the stream from the gate kernel to a copy engine, which takes 1% of a host copy's time.
 const LEAD_IN_BYTES: u64 = MIB;
 
-pub type Rigs = BTreeMap<GpuIndex, Rig>;
+pub type BuffersByGpu = BTreeMap<GpuIndex, CopyBuffers>;
 
 /// Memory that a GPU fills and checks: its own, or the host's beside it.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -48,7 +48,7 @@ pub fn legs(transfers: &[Transfer]) -> Vec<Leg> {
 }
 
 pub struct End<'a> {
-    pub rig: &'a Rig,
+    pub buffers: &'a CopyBuffers,
     pub region: Region<'a>,
 }
 
@@ -56,12 +56,12 @@ pub struct Flow<'a> {
     pub index: usize,
     pub transfer: Transfer,
     pub gpus: Vec<GpuIndex>,
-    pub mover: &'a Rig,
-    pub lane: &'a Lane,
+    pub mover: &'a CopyBuffers,
+    pub timed: &'a TimedStream,
     pub source: End<'a>,
     pub destination: End<'a>,
     /// On the destination GPU.
-    pub checker: &'a Lane,
+    pub checker: &'a TimedStream,
 }
 
 impl Flow<'_> {
@@ -83,13 +83,13 @@ impl Flow<'_> {
         if self.transfer.engine != Engine::Sm {
             self.enqueue_copy(bytes.min(LEAD_IN_BYTES))?;
         }
-        self.lane.stream.record(self.lane.start)?;
+        self.timed.stream.record(self.timed.start)?;
         (0..self.repeats()).try_for_each(|_| self.enqueue_copy(bytes))?;
-        self.lane.stream.record(self.lane.end)
+        self.timed.stream.record(self.timed.end)
     }
 
     fn enqueue_copy(&self, bytes: u64) -> Result<()> {
-        let (stream, to, from) = (self.lane.stream, self.destination.region, self.source.region.part(0, bytes));
+        let (stream, to, from) = (self.timed.stream, self.destination.region, self.source.region.part(0, bytes));
         match (self.transfer.engine, self.transfer.route.path()) {
             (Engine::Sm, _) => self.mover.gpu.kernels.copy(stream, to, from),
             (_, TrafficPath::Peer) => stream.copy_between_gpus(to, from),
@@ -98,17 +98,17 @@ impl Flow<'_> {
     }
 }
 
-/// Each rig must have a lane for every leg that it moves, and for every leg that it receives.
-pub fn lay_out<'a>(rigs: &'a Rigs, transfers: &[Transfer], legs: &[Leg]) -> Vec<Flow<'a>> {
+/// Each GPU must have a stream for every leg that it moves, and for every leg that it receives.
+pub fn lay_out<'a>(by_gpu: &'a BuffersByGpu, transfers: &[Transfer], legs: &[Leg]) -> Vec<Flow<'a>> {
     let sharers = legs.iter().flat_map(|leg| [leg.from, leg.to]).counts();
     let memory =
-        |place: Place| if place.on_host { rigs[&place.gpu].pinned.all() } else { rigs[&place.gpu].device.all() };
+        |place: Place| if place.on_host { by_gpu[&place.gpu].pinned.all() } else { by_gpu[&place.gpu].device.all() };
     let share = |place: Place| memory(place).bytes() / sharers[&place] as u64 / MIB * MIB;
     let mut taken = BTreeMap::<Place, u64>::new();
     let mut end = |place: Place, bytes: u64| {
         let used = taken.entry(place).or_default();
         *used += bytes;
-        End { rig: &rigs[&place.gpu], region: memory(place).part(*used - bytes, bytes) }
+        End { buffers: &by_gpu[&place.gpu], region: memory(place).part(*used - bytes, bytes) }
     };
     let flow = |(position, leg): (usize, &Leg)| {
         let transfer = transfers[leg.transfer];
@@ -119,11 +119,11 @@ pub fn lay_out<'a>(rigs: &'a Rigs, transfers: &[Transfer], legs: &[Leg]) -> Vec<
             index: leg.transfer,
             transfer,
             gpus: transfer.route.gpus().collect(),
-            mover: &rigs[&leg.mover],
-            lane: &rigs[&leg.mover].lanes[earlier.iter().filter(|other| other.mover == leg.mover).count()],
+            mover: &by_gpu[&leg.mover],
+            timed: &by_gpu[&leg.mover].streams[earlier.iter().filter(|other| other.mover == leg.mover).count()],
             source: end(leg.from, bytes),
             destination: end(leg.to, bytes),
-            checker: &rigs[&leg.to.gpu].lanes[earlier.iter().filter(|other| other.to.gpu == leg.to.gpu).count()],
+            checker: &by_gpu[&leg.to.gpu].streams[earlier.iter().filter(|other| other.to.gpu == leg.to.gpu).count()],
         }
     };
     legs.iter().enumerate().map(flow).collect()

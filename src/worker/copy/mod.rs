@@ -10,8 +10,8 @@ use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 use std::time::{Duration, Instant};
 
-use buffers::Rig;
-use flow::Rigs;
+use buffers::CopyBuffers;
+use flow::BuffersByGpu;
 use itertools::Itertools;
 
 use super::channel::Channel;
@@ -28,7 +28,7 @@ const KEPT_SAMPLES: usize = 16;
 
 #[derive(Default)]
 pub struct Copier {
-    rigs: Rigs,
+    by_gpu: BuffersByGpu,
     access: BTreeMap<(GpuIndex, GpuIndex), bool>,
     gate: Option<Flag>,
     samples_taken: u64,
@@ -44,8 +44,8 @@ impl Copier {
     ) -> Result<()> {
         for &index in &job.gpus {
             let gpu = driver.open(index, assignment, channel)?;
-            if let Entry::Vacant(place) = self.rigs.entry(index) {
-                place.insert(Rig::new(gpu, &assignment.gpus[&index], channel)?);
+            if let Entry::Vacant(place) = self.by_gpu.entry(index) {
+                place.insert(CopyBuffers::new(gpu, &assignment.gpus[&index], channel)?);
             }
             if self.gate.is_none() {
                 self.gate = Some(Flag::new(gpu.context)?);
@@ -60,9 +60,9 @@ impl Copier {
             (0..if to_host { HOST_SAMPLES } else { SAMPLES }).try_for_each(|_| self.sample(&mut results, channel))?;
             results.into_iter().for_each(|result| channel.fact(result));
         }
-        for &(route, company) in &job.latencies {
+        for &(route, concurrency) in &job.latencies {
             if self.connect(route, driver, channel)? != Some(false) {
-                latency::measure(&self.rigs, route, company, channel)?;
+                latency::measure(&self.by_gpu, route, concurrency, channel)?;
             }
         }
         Ok(())
@@ -70,12 +70,12 @@ impl Copier {
 
     /// Gives the GPUs back as they were, for NCCL.
     pub fn release(&mut self, channel: &Channel) -> Result<()> {
-        for rig in self.rigs.values_mut() {
-            channel.announce("cuCtxDisablePeerAccess", Phase::Teardown, &[rig.gpu.index]);
-            rig.disable_peers()?;
+        for buffers in self.by_gpu.values_mut() {
+            channel.announce("cuCtxDisablePeerAccess", Phase::Teardown, &[buffers.gpu.index]);
+            buffers.disable_peers()?;
         }
         channel.announce("cuMemFree", Phase::Teardown, &[]);
-        self.rigs.clear();
+        self.by_gpu.clear();
         Ok(())
     }
 
@@ -115,13 +115,13 @@ impl Copier {
     fn connect(&mut self, route: Route, driver: &Driver, channel: &Channel) -> Result<Option<bool>> {
         let Some(peer) = route.remote() else { return Ok(None) };
         for (from, to) in [(route.gpu, peer), (peer, route.gpu)] {
-            let to = self.rigs[&to].gpu;
-            if self.may_access(self.rigs[&from].gpu, to, driver, channel)? {
-                let enabled = self.rig(from).enable_peer(to, channel)?;
+            let to = self.by_gpu[&to].gpu;
+            if self.may_access(self.by_gpu[&from].gpu, to, driver, channel)? {
+                let enabled = self.buffers(from).enable_peer(to, channel)?;
                 self.access.insert((from, to.index), enabled);
             }
         }
-        Ok(Some(self.rigs[&route.gpu].reaches(peer)))
+        Ok(Some(self.by_gpu[&route.gpu].reaches(peer)))
     }
 
     /// Asks CUDA once, and records its answer.
@@ -140,11 +140,11 @@ impl Copier {
         let mut results = Vec::new();
         for &transfer in &batch.transfers {
             let direct = self.connect(transfer.route, driver, channel)?;
-            let numa_refused = transfer.route.peer.is_none() && self.rigs[&transfer.route.gpu].numa_refused;
+            let numa_refused = transfer.route.peer.is_none() && self.by_gpu[&transfer.route.gpu].numa_refused;
             if transfer.engine != Engine::Sm || direct != Some(false) {
                 results.push(CopyResult {
                     transfer,
-                    company: batch.company,
+                    concurrency: batch.concurrency,
                     batch: number,
                     direct,
                     numa_refused,
@@ -158,15 +158,19 @@ impl Copier {
     fn sample(&mut self, results: &mut [CopyResult], channel: &Channel) -> Result<()> {
         let transfers: Vec<_> = results.iter().map(|result| result.transfer).collect();
         let legs = flow::legs(&transfers);
-        for (gpu, lanes) in
+        for (gpu, streams) in
             legs.iter().counts_by(|leg| leg.mover).into_iter().chain(legs.iter().counts_by(|leg| leg.to.gpu))
         {
-            self.rig(gpu).grow_lanes(lanes)?;
+            self.buffers(gpu).add_streams(streams)?;
         }
         self.samples_taken += 1;
-        let flows = flow::lay_out(&self.rigs, &transfers, &legs);
-        let readings =
-            sample::take(&flows, self.gate.as_ref().expect("made with the first rig"), self.samples_taken, channel)?;
+        let flows = flow::lay_out(&self.by_gpu, &transfers, &legs);
+        let readings = sample::take(
+            &flows,
+            self.gate.as_ref().expect("made with the first buffers"),
+            self.samples_taken,
+            channel,
+        )?;
         let mut totals = vec![0.0; results.len()];
         for (flow, reading) in flows.iter().zip(readings) {
             let result = &mut results[flow.index];
@@ -179,8 +183,8 @@ impl Copier {
         Ok(())
     }
 
-    fn rig(&mut self, gpu: GpuIndex) -> &mut Rig {
-        self.rigs.get_mut(&gpu).expect("a job lists the GPUs of its transfers")
+    fn buffers(&mut self, gpu: GpuIndex) -> &mut CopyBuffers {
+        self.by_gpu.get_mut(&gpu).expect("a job lists the GPUs of its transfers")
     }
 }
 

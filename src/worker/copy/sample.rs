@@ -22,26 +22,26 @@ pub struct Reading {
 pub fn take(flows: &[Flow], gate: &Flag, sample: u64, channel: &Channel) -> Result<Vec<Reading>> {
     let seeds: Vec<u64> = (0u64..)
         .zip(flows)
-        .map(|(position, flow)| pattern_seed((flow.source.rig.gpu.index, sample, position)))
+        .map(|(position, flow)| pattern_seed((flow.source.buffers.gpu.index, sample, position)))
         .collect();
     fill(flows, &seeds, channel)?;
     copy(flows, gate, channel)?;
     for (flow, &seed) in flows.iter().zip(&seeds) {
-        flow.checker.tally.clear(flow.checker.stream)?;
-        flow.destination.rig.gpu.kernels.check(
+        flow.checker.mismatches.clear(flow.checker.stream)?;
+        flow.destination.buffers.gpu.kernels.check(
             flow.checker.stream,
             flow.destination.region,
             seed,
-            &flow.checker.tally,
+            &flow.checker.mismatches,
         )?;
     }
     let read = |flow: &Flow| {
-        channel.announce("cuStreamSynchronize after fc_check", Phase::Traffic, &[flow.destination.rig.gpu.index]);
+        channel.announce("cuStreamSynchronize after fc_check", Phase::Traffic, &[flow.destination.buffers.gpu.index]);
         flow.checker.stream.synchronize()?;
         let moved = flow.source.region.bytes() as f64 * f64::from(flow.repeats());
         Ok(Reading {
-            gbps: moved / flow.lane.end.seconds_since(flow.lane.start)? / 1e9,
-            corruption: flow.checker.tally.read()?,
+            gbps: moved / flow.timed.end.seconds_since(flow.timed.start)? / 1e9,
+            corruption: flow.checker.mismatches.read()?,
         })
     };
     flows.iter().map(read).collect()
@@ -51,11 +51,11 @@ pub fn take(flows: &[Flow], gate: &Flag, sample: u64, channel: &Channel) -> Resu
 fn fill(flows: &[Flow], seeds: &[u64], channel: &Channel) -> Result<()> {
     let ends = || flows.iter().zip(seeds).flat_map(|(flow, &seed)| [(&flow.source, seed), (&flow.destination, !seed)]);
     for (end, seed) in ends() {
-        end.rig.gpu.kernels.fill(end.rig.lanes[0].stream, end.region, seed)?;
+        end.buffers.gpu.kernels.fill(end.buffers.streams[0].stream, end.region, seed)?;
     }
-    for rig in ends().map(|(end, _)| end.rig).unique_by(|rig| rig.gpu.index) {
-        channel.announce("cuStreamSynchronize after fc_fill", Phase::Traffic, &[rig.gpu.index]);
-        rig.lanes[0].stream.synchronize()?;
+    for buffers in ends().map(|(end, _)| end.buffers).unique_by(|buffers| buffers.gpu.index) {
+        channel.announce("cuStreamSynchronize after fc_fill", Phase::Traffic, &[buffers.gpu.index]);
+        buffers.streams[0].stream.synchronize()?;
     }
     Ok(())
 }
@@ -64,9 +64,9 @@ fn fill(flows: &[Flow], seeds: &[u64], channel: &Channel) -> Result<()> {
 fn copy(flows: &[Flow], gate: &Flag, channel: &Channel) -> Result<()> {
     let Some(first) = flows.first() else { return Ok(()) };
     gate.set(false);
-    first.mover.gpu.kernels.gate(first.lane.stream, gate, GATE_TIMEOUT)?;
-    first.lane.stream.record(first.lane.start)?;
-    flows[1..].iter().try_for_each(|flow| flow.lane.stream.wait_for(first.lane.start))?;
+    first.mover.gpu.kernels.gate(first.timed.stream, gate, GATE_TIMEOUT)?;
+    first.timed.stream.record(first.timed.start)?;
+    flows[1..].iter().try_for_each(|flow| flow.timed.stream.wait_for(first.timed.start))?;
     for flow in flows {
         channel.announce(flow.call_name(), Phase::Traffic, &flow.gpus);
         flow.enqueue_timed()?;
@@ -74,7 +74,7 @@ fn copy(flows: &[Flow], gate: &Flag, channel: &Channel) -> Result<()> {
     gate.set(true);
     for flow in flows {
         channel.announce(&format!("cuStreamSynchronize after {}", flow.call_name()), Phase::Traffic, &flow.gpus);
-        flow.lane.stream.synchronize()?;
+        flow.timed.stream.synchronize()?;
     }
     Ok(())
 }

@@ -115,9 +115,9 @@ fn open(nvml: &'static Nvml, index: GpuIndex, bus: &Bus) -> Result<(Device<'stat
 }
 
 fn c2c_gbps(device: &Device) -> Option<f64> {
-    const MOST_LINKS: u64 = 64;
+    const MAX_LINKS: u64 = 64;
     let [links] = field::of_gpu(device, [field::NVML_FI_DEV_C2C_LINK_COUNT]);
-    let rates = field::of_links(device, field::NVML_FI_DEV_C2C_LINK_GET_MAX_BW, 0..links?.min(MOST_LINKS) as u32);
+    let rates = field::of_links(device, field::NVML_FI_DEV_C2C_LINK_GET_MAX_BW, 0..links?.min(MAX_LINKS) as u32);
     Some(rates.into_iter().flatten().map(|megabytes| megabytes as f64 / 1000.0).sum()).filter(|&gbps| gbps > 0.0)
 }
 

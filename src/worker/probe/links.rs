@@ -12,7 +12,7 @@ use crate::sys::nvml::field::{
     *, {self},
 };
 
-const MOST_LINKS: u64 = 36;
+const MAX_LINKS: u64 = 36;
 
 /// Only those that stay flat on a healthy link; errors before FEC do not. Blackwell has the second group only.
 const COUNTER_FIELDS: [(&str, u32); 12] = [
@@ -52,7 +52,7 @@ pub fn read(device: &Device) -> Vec<NvLink> {
         8 => 12,
         _ => 18,
     });
-    let slots = 0..present.unwrap_or(0).clamp(usual, MOST_LINKS) as u32;
+    let slots = 0..present.unwrap_or(0).clamp(usual, MAX_LINKS) as u32;
     let states = field::of_links(device, NVML_FI_DEV_NVLINK_GET_STATE, slots.clone());
     let state = |(index, code): (u32, Option<u64>)| {
         let state = code.map(link_state).or_else(|| nvml::legacy_link_state(device, index))?;

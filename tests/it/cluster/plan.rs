@@ -13,9 +13,9 @@ use super::world::{World, header};
 fn judged(world: &World) -> (Bundle, u32) {
     let mut gathered = world.gather(header(), &Node { summary: Some(Summary::default()), ..Node::default() });
     let rounds = world.run(&mut gathered.cluster);
-    let seats =
+    let places =
         gathered.cluster.trials.iter().flat_map(|it| it.members.iter().map(|&member| (it.round, it.rail, member)));
-    assert!(seats.clone().all_unique(), "a member is in two trials at once");
+    assert!(places.clone().all_unique(), "a member is in two trials at once");
     let mut bundle = gathered.bundle();
     fabcheck::rules::judge(&mut bundle);
     (bundle, rounds)

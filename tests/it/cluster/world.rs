@@ -48,8 +48,9 @@ impl World {
         let mut rounds = 0;
         while let Some(mut trials) = plan::next(&header().request, cluster) {
             for trial in &mut trials {
-                let share = self.share(trial);
-                trial.shares = trial.members.iter().map(|&member| Share { member, ..share.clone() }).collect();
+                let result = self.result(trial);
+                trial.by_member =
+                    trial.members.iter().map(|&member| MemberResult { member, ..result.clone() }).collect();
             }
             cluster.trials.append(&mut trials);
             rounds += 1;
@@ -58,27 +59,33 @@ impl World {
         rounds
     }
 
-    fn share(&self, trial: &Trial) -> Share {
+    fn result(&self, trial: &Trial) -> MemberResult {
         let has = |node: &usize| trial.members.contains(node);
         let transport = Transport { network: Some("IB".into()), net: 8, net_gdr: 8, ..Transport::default() };
-        let mut share =
-            Share { member: 0, attempt: 0, outcome: Outcome::Finished, results: vec![], transport, signs: vec![] };
+        let mut result = MemberResult {
+            member: 0,
+            attempt: 0,
+            outcome: Outcome::Finished,
+            results: vec![],
+            transport,
+            log_events: vec![],
+        };
         if self.hanging_nodes.iter().any(has) || !self.hang_together.is_empty() && self.hang_together.iter().all(has) {
-            share.outcome = Outcome::Hung { call: Call::default(), waited_s: 10.0 };
-            return share;
+            result.outcome = Outcome::Hung { call: Call::default(), waited_s: 10.0 };
+            return result;
         }
         let slow = self.noisy_round == Some(trial.round)
             || self.slow_nodes.iter().any(has)
             || self.slow_rails.iter().any(|(node, rail)| has(node) && trial.rail.is_none_or(|only| only == *rail));
         let wire = RAIL_GBPS * if trial.rail.is_some() { 1.0 } else { self.rails as f64 };
-        share.results.push(CollectiveResult {
+        result.results.push(CollectiveResult {
             operation: Operation::plain(Collective::AllGather),
             bytes: 1 << 30,
             busbw_gbps: wire * if slow { 0.3 } else { 0.9 },
             wrong: Some(0),
             ..CollectiveResult::default()
         });
-        share
+        result
     }
 }
 

@@ -15,7 +15,7 @@ use crate::model::stats::{median, rounded};
 use crate::model::{Change, Digest, FleetGroup, GpuIndex, Test, TestRange};
 
 /// Of two nodes that differ, neither is the odd one.
-pub const FEWEST_NODES: usize = 3;
+pub const MIN_NODES: usize = 3;
 /// The usual limit for a modified z-score, after Iglewicz and Hoaglin.
 const DEVIATIONS: f64 = 3.5;
 /// Turns a median absolute deviation into a standard deviation.
@@ -53,7 +53,7 @@ fn find_shortfalls(entries: &mut [Entry], positions: &[(Test, Vec<GpuIndex>)], t
     let (mut medians, mut spreads) = (HashMap::new(), Vec::new());
     for (position, values) in figures.map(|figure| (figure.position, figure.measured)).into_group_map() {
         let values = || values.iter().map(|&value| f64::from(value));
-        if let Some(middle) = median(values()).filter(|&middle| values().len() >= FEWEST_NODES && middle > 0.0) {
+        if let Some(middle) = median(values()).filter(|&middle| values().len() >= MIN_NODES && middle > 0.0) {
             medians.insert(position, middle);
             let spread = median(values().map(|value| (value / middle - 1.0).abs())).unwrap_or(0.0);
             spreads.push((positions[position as usize].0, spread * MAD_SCALE));
@@ -110,28 +110,28 @@ fn find_lacks(entries: &mut [Entry]) {
     }
 }
 
-type Tallies = BTreeMap<String, BTreeMap<String, usize>>;
+type ValueCounts = BTreeMap<String, BTreeMap<String, usize>>;
 
-fn find_drift(entries: &mut [Entry]) -> Tallies {
-    let (usual, tallies) = usual(entries.iter().map(|entry| &entry.sample.digest));
+fn find_drift(entries: &mut [Entry]) -> ValueCounts {
+    let (usual, counts) = usual(entries.iter().map(|entry| &entry.sample.digest));
     for Entry { sample, .. } in entries {
         sample.node.drift = digest::changes(&usual, &sample.digest);
     }
-    tallies
+    counts
 }
 
 /// The commonest value of each piece of software and each setting, and how many nodes have each value.
-pub fn usual<'a>(digests: impl Iterator<Item = &'a Digest> + Clone) -> (Digest, Tallies) {
+pub fn usual<'a>(digests: impl Iterator<Item = &'a Digest> + Clone) -> (Digest, ValueCounts) {
     let digests = || digests.clone();
-    let mut software = tally(digests().map(|digest| &digest.software));
-    let mut settings = tally(digests().flat_map(|digest| &digest.settings));
+    let mut software = count_values(digests().map(|digest| &digest.software));
+    let mut settings = count_values(digests().flat_map(|digest| &digest.settings));
     let read = digests().filter(|digest| digest.settings.is_some()).count();
     for values in settings.values_mut() {
         let unset = read - values.values().sum::<usize>();
         values.extend((unset > 0).then(|| (UNSET.into(), unset)));
     }
-    let usual = |tallies: &BTreeMap<String, BTreeMap<String, usize>>| {
-        tallies.iter().filter_map(|(what, values)| Some((what.clone(), commonest(values.clone())?))).collect()
+    let usual = |counts: &BTreeMap<String, BTreeMap<String, usize>>| {
+        counts.iter().filter_map(|(what, values)| Some((what.clone(), commonest(values.clone())?))).collect()
     };
     let mut usual_settings: BTreeMap<String, String> = usual(&settings);
     usual_settings.retain(|_, value| value != UNSET);
@@ -140,10 +140,12 @@ pub fn usual<'a>(digests: impl Iterator<Item = &'a Digest> + Clone) -> (Digest, 
     (usual, software)
 }
 
-fn tally<'a>(maps: impl Iterator<Item = &'a BTreeMap<String, String>>) -> BTreeMap<String, BTreeMap<String, usize>> {
-    let mut tallies: BTreeMap<String, BTreeMap<String, usize>> = BTreeMap::new();
+fn count_values<'a>(
+    maps: impl Iterator<Item = &'a BTreeMap<String, String>>,
+) -> BTreeMap<String, BTreeMap<String, usize>> {
+    let mut counts: BTreeMap<String, BTreeMap<String, usize>> = BTreeMap::new();
     for ((what, value), count) in maps.flatten().counts() {
-        tallies.entry(what.clone()).or_default().insert(value.clone(), count);
+        counts.entry(what.clone()).or_default().insert(value.clone(), count);
     }
-    tallies
+    counts
 }

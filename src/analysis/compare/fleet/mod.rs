@@ -6,7 +6,7 @@ mod sample;
 use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
 
-pub use group::{FEWEST_NODES, usual};
+pub use group::{MIN_NODES, usual};
 use itertools::Itertools;
 pub use sample::{Sample, samples};
 

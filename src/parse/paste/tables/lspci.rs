@@ -1,8 +1,8 @@
 //! `lspci -vvv`. A whole listing gives the PCI tree, which the rules judge as they do a live one. An excerpt does not
-//! show what lies between which devices, so there its telling lines become signs.
+//! show what lies between which devices, so there its telling lines become events.
 
-use super::{Reader, Sheet, harmless, sign, word_after};
-use crate::model::{BusId, GpuId, Part, PciDevice, PciState, PcieLink, Severity, Sign};
+use super::{Reader, Sheet, event, harmless, word_after};
+use crate::model::{BusId, GpuId, LogEvent, Part, PciDevice, PciState, PcieLink, Severity};
 
 const MELLANOX: u16 = 0x15b3;
 const CLASSES: [(&str, u32); 6] = [
@@ -21,7 +21,7 @@ const ACS_REDIRECTS: u16 = 0x0c;
 pub struct Lspci {
     devices: Vec<Device>,
     /// Lines that stand in for the tree if there is none.
-    signs: Vec<(u64, Sign)>,
+    events: Vec<(u64, LogEvent)>,
     best_link: Option<PcieLink>,
 }
 
@@ -40,8 +40,8 @@ impl Reader for Lspci {
         if let Some(device) = header(line) {
             // A device that has left the bus reads as all ones.
             if device.is_gpu() && line.contains("(rev ff)") {
-                let lost = sign("gpu-lost", Severity::Fail, "the GPU does not answer on the PCI bus", line);
-                sheet.sign(Sign { subject: Some(Part::Gpu(GpuId::Bus(device.bus_id))), ..lost });
+                let lost = event("gpu-lost", Severity::Fail, "the GPU does not answer on the PCI bus", line);
+                sheet.event(LogEvent { subject: Some(Part::Gpu(GpuId::Bus(device.bus_id))), ..lost });
             }
             sheet.add(device);
             self.devices.push(Device { position: sheet.facts.pci.len() - 1, secondary_bus: None });
@@ -75,7 +75,7 @@ impl Reader for Lspci {
             device.parent = bridges.get(&(device.bus_id.domain, device.bus_id.bus)).copied();
             has_tree |= device.is_gpu() && device.parent.is_some();
         }
-        sheet.signs.extend(self.signs.drain(..).filter(|(_, sign)| !has_tree || sign.rule.is_none()));
+        sheet.events.extend(self.events.drain(..).filter(|(_, event)| !has_tree || event.rule.is_none()));
         for device in &self.devices {
             let device = &sheet.facts.pci[device.position];
             if has_tree && device.is_gpu() {
@@ -103,7 +103,7 @@ impl Lspci {
         device.into_iter().for_each(|device| device.acs_control = Some(control));
         if control & ACS_REDIRECTS != 0 && on_a_bridge {
             let meaning = "a PCIe port redirects peer traffic to the CPU (ACS)";
-            self.signs.push((sheet.line, sign("acs-redirect", Severity::Warn, meaning, line)));
+            self.events.push((sheet.line, event("acs-redirect", Severity::Warn, meaning, line)));
         }
     }
 
@@ -120,10 +120,11 @@ impl Lspci {
         let subject = device.as_ref().filter(|device| device.is_gpu()).map(|gpu| Part::Gpu(GpuId::Bus(gpu.bus_id)));
         if narrow && matters {
             let meaning = format!("a PCIe link runs at x{}, below what its device allows", now.width);
-            self.signs.push((sheet.line, Sign { subject, ..sign("pcie-degraded", Severity::Warn, &meaning, line) }));
+            self.events
+                .push((sheet.line, LogEvent { subject, ..event("pcie-degraded", Severity::Warn, &meaning, line) }));
         } else if speed.contains("downgraded") && matters {
             let meaning = "an idle GPU lowers its PCIe speed to save power; only the speed under load counts";
-            self.signs.push((sheet.line, harmless(meaning, line)));
+            self.events.push((sheet.line, harmless(meaning, line)));
         }
     }
 }

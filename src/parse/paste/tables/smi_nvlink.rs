@@ -4,7 +4,7 @@ use super::{Reader, Sheet, field, figure, word_after};
 use crate::model::{Gpu, GpuId, GpuIndex, GpuState, LinkState, NvLink, counter};
 use crate::parse::paste::machine::gpu_index;
 
-const MOST_LINKS: u32 = 72;
+const MAX_LINKS: u32 = 72;
 /// The fewest that a GPU on NVSwitches has had since Ampere.
 const USUAL_LINKS: usize = 12;
 const COUNTERS: [(&str, &str); 5] = [
@@ -64,7 +64,7 @@ impl Links {
     /// `Link 0: 26.562 GB/s`, `Link 1: <inactive>` or `Link 0: Replay Errors: 0`
     fn link(&mut self, line: &str, sheet: &mut Sheet) -> Option<()> {
         let (label, value) = field(line)?;
-        let index = label.strip_prefix("Link ")?.parse().ok().filter(|&index| index < MOST_LINKS)?;
+        let index = label.strip_prefix("Link ")?.parse().ok().filter(|&index| index < MAX_LINKS)?;
         if let Some((name, count)) = field(value) {
             let name = name.to_ascii_lowercase();
             if let Some((_, name)) = COUNTERS.iter().find(|(label, _)| name.ends_with(label)) {

@@ -1,7 +1,7 @@
 //! `nvidia-smi -q`, whole or as the blocks that people cut from it. Indentation is not relied on: forums lose it.
 
-use super::{Reader, Sheet, field, sign};
-use crate::model::{FabricState, Gpu, GpuId, GpuIndex, GpuState, Origin, Part, PcieLink, Severity, Sign, Sourced};
+use super::{Reader, Sheet, event, field};
+use crate::model::{FabricState, Gpu, GpuId, GpuIndex, GpuState, LogEvent, Origin, Part, PcieLink, Severity, Sourced};
 
 /// Headings whose fields are read. Any other heading ends them.
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -67,13 +67,13 @@ impl Reader for Query {
         }
         let Some((key, value)) = field(line) else { return self.heading(line, sheet) };
         if (key, value) == ("SRAM Threshold Exceeded", "Yes") {
-            let found = sign(
+            let found = event(
                 "gpu-memory-error",
                 Severity::Fail,
                 "the GPU has had too many SRAM errors, and is due for replacement",
                 line,
             );
-            sheet.sign(Sign { subject: self.has_header.then_some(Part::Gpu(self.gpu.id)), ..found });
+            sheet.event(LogEvent { subject: self.has_header.then_some(Part::Gpu(self.gpu.id)), ..found });
             return true;
         }
         let taken = self.field(key, value).is_some();
@@ -96,9 +96,11 @@ impl Reader for Query {
         if (best.generation == 0 || current.generation == 0) && (1..best.width).contains(&current.width) {
             let meaning = format!("a PCIe link runs at x{}, below what its device allows", current.width);
             let text = format!("Link Width: Max {}x, Current {}x", best.width, current.width);
-            let found =
-                Sign { subject: Some(Part::Gpu(gpu.id)), ..sign("pcie-degraded", Severity::Warn, &meaning, &text) };
-            sheet.signs.push((first_line, found));
+            let found = LogEvent {
+                subject: Some(Part::Gpu(gpu.id)),
+                ..event("pcie-degraded", Severity::Warn, &meaning, &text)
+            };
+            sheet.events.push((first_line, found));
         }
         let known = |link: PcieLink| (link.generation > 0 && link.width > 0).then_some(link);
         (gpu.pcie_max, state.pcie, state.gpu) = (known(best), known(current), gpu.id);

@@ -1,6 +1,6 @@
 //! `systemctl status` of the services that NVLink needs. The journal lines below it are read as any log.
 
-use super::{Reader, Sheet, sign};
+use super::{Reader, Sheet, event};
 use crate::model::Severity;
 
 /// A unit's name, its rule, and what it is called.
@@ -34,9 +34,9 @@ impl Reader for Status {
         let Some(state) = line.strip_prefix("Active: ") else { return false };
         let Some((_, rule, name)) = self.service.take().or_else(|| named_in(&sheet.command)) else { return false };
         if state.starts_with("failed") {
-            sheet.sign(sign(rule, Severity::Fail, &format!("{name} has failed"), line));
+            sheet.event(event(rule, Severity::Fail, &format!("{name} has failed"), line));
         } else if state.starts_with("inactive") {
-            sheet.sign(sign(rule, Severity::Warn, &format!("{name} is not running"), line));
+            sheet.event(event(rule, Severity::Warn, &format!("{name} is not running"), line));
         }
         true
     }
