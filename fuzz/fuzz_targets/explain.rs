@@ -2,7 +2,7 @@
 
 #![no_main]
 
-use fabcheck::model::{Bundle, Request};
+use fabcheck::model::{Command, Bundle, Request};
 use fabcheck::parse::paste::Paste;
 use fabcheck::report::{self, Format};
 
@@ -11,7 +11,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     if paste.read("in.txt", bytes).is_err() {
         return;
     }
-    let mut bundle = Bundle::new("explain", "host".into(), Default::default(), Request::default());
+    let mut bundle = Bundle::new(Command::Explain, "host".into(), Default::default(), Request::default());
     bundle.nodes = paste.finish();
     fabcheck::rules::judge(&mut bundle);
 

@@ -2,14 +2,14 @@
 
 #![no_main]
 
-use fabcheck::model::{Bundle, Node, Request};
+use fabcheck::model::{Command, Bundle, Node, Request};
 use fabcheck::parse::{input, policy};
 use fabcheck::report::{self, Format};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    let Ok(policy) = policy::parse("in.toml", &input::decode(bytes)) else { return };
+    let Ok(policy) = policy::parse("in.toml", &input::decode(bytes), &fabcheck::rules::check_names()) else { return };
     let request = Request { policy: Some(policy), ..Request::default() };
-    let mut bundle = Bundle::new(fabcheck::rules::settings::COMMAND, "host".into(), Default::default(), request);
+    let mut bundle = Bundle::new(Command::Env, "host".into(), Default::default(), request);
     bundle.nodes.push(Node::default());
     fabcheck::rules::judge(&mut bundle);
     report::render(&bundle, Format::Text, None);

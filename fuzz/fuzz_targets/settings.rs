@@ -4,7 +4,7 @@
 
 use std::path::Path;
 
-use fabcheck::model::{Bundle, NcclVersion, Node, Origin, Request};
+use fabcheck::model::{Command, Bundle, NcclVersion, Node, Origin, Request};
 use fabcheck::parse::settings::{self, Kind, is_recorded, looks_secret};
 use fabcheck::report::{self, Format};
 
@@ -22,7 +22,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
 
         let nccl_version = (bytes.len() % 2 == 1).then_some(NcclVersion::new(2, 20, 5));
         let request = Request { nccl_version, ..Request::default() };
-        let mut bundle = Bundle::new(fabcheck::rules::settings::COMMAND, "host".into(), Default::default(), request);
+        let mut bundle = Bundle::new(Command::Env, "host".into(), Default::default(), request);
         bundle.nodes.push(node);
         fabcheck::rules::judge(&mut bundle);
         report::render(&bundle, Format::Text, None);

@@ -2,13 +2,13 @@
 
 #![no_main]
 
-use fabcheck::model::{Bundle, NcclVersion, Node, Origin, Request, TopologyFile};
+use fabcheck::model::{Command, Bundle, NcclVersion, Node, Origin, Request, TopologyFile};
 use fabcheck::parse::topology::{self, Dialect, map};
 use fabcheck::report::{self, Format};
 
 fn judge(file: TopologyFile) {
     let mut bundle =
-        Bundle::new(fabcheck::rules::files::COMMAND, "host".into(), Default::default(), Request::default());
+        Bundle::new(Command::TopoLint, "host".into(), Default::default(), Request::default());
     let mut node = Node::default();
     node.facts.add(Origin::line(&file.path, 1), file);
     bundle.nodes.push(node);

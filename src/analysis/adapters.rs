@@ -118,7 +118,7 @@ fn rate_gbps(facts: &Facts, nics: &[&Nic]) -> Option<f64> {
 #[cfg(test)]
 pub mod tests {
     use super::*;
-    use crate::model::{Bundle, Ending, Node, Origin, PciDevice, Request, Setting};
+    use crate::model::{Bundle, Command, Ending, Node, Origin, PciDevice, Request, Setting};
 
     /// `switches` PCIe switches, each with `gpus` GPUs and `nics` 400 Gb/s ports.
     pub fn machine(switches: u8, gpus: u8, nics: u8) -> Node {
@@ -155,7 +155,7 @@ pub mod tests {
     }
 
     pub fn bundle_of(nodes: Vec<Node>) -> Bundle {
-        Bundle { nodes, ..Bundle::new("probe", String::new(), jiff::Timestamp::UNIX_EPOCH, Request::default()) }
+        Bundle { nodes, ..Bundle::new(Command::Probe, String::new(), jiff::Timestamp::UNIX_EPOCH, Request::default()) }
     }
 
     fn rails_of(node: &Node) -> Vec<String> {

@@ -4,6 +4,7 @@ use anyhow::{Context, Result};
 
 use super::job::{JoinFlags, LaunchedTask};
 use super::{Exit, run};
+use crate::model::Command;
 
 /// `run` on every node of a job, then collectives across them, by pairs and by rails
 #[derive(clap::Args)]
@@ -24,6 +25,6 @@ pub fn run(Args { bad_nodes, run, join }: Args) -> Result<Exit> {
         "no launcher started this process: start one on each node with srun, mpirun or torchrun, \
          or pass --leader, --rank and --nodes",
     )?;
-    let job = LaunchedTask { command: "cluster", launch, keeps_a_bundle: !run.no_bundle, bad_nodes };
+    let job = LaunchedTask { command: Command::Cluster, launch, keeps_a_bundle: !run.no_bundle, bad_nodes };
     job.run(&run.live, &join, run.stages.request()?)
 }

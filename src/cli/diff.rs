@@ -6,6 +6,7 @@ use super::Exit;
 use super::baseline::{BaselineFlags, Tolerance, load_run};
 use super::flags::{JudgeFlags, has_default_policy};
 use super::output::OutputFlags;
+use crate::model::Command;
 
 /// Tell whether a node got worse between two bundles, and what changed
 #[derive(clap::Args)]
@@ -28,6 +29,6 @@ pub fn run(args: Args) -> Result<Exit> {
     let mut bundle = load_run(&args.new)?;
     let baseline = BaselineFlags { baseline: Some(args.old), tolerance: args.tolerance };
     baseline.revise(&mut bundle, &args.judge, has_default_policy())?;
-    bundle.command = "diff".into();
+    bundle.command = Command::Diff;
     output.finish(&bundle)
 }

@@ -6,12 +6,11 @@ use anyhow::{Context, Result};
 use super::flags::SiteFlags;
 use super::output::OutputFlags;
 use super::{Exit, live, new_bundle};
-use crate::model::{Bundle, Facts, NcclVersion, Node, Origin, Request, Setting};
+use crate::model::{Bundle, Command, Facts, NcclVersion, Node, Origin, Request, Setting};
 use crate::parse::input::{CONFIG_LIMIT, read_bytes};
 use crate::parse::settings::{
     Found, Kind, {self},
 };
-use crate::rules::settings::COMMAND;
 use crate::{parse, rules};
 
 /// Check NCCL's settings: this machine's, or those in files
@@ -43,8 +42,8 @@ pub fn run(args: Args) -> Result<Exit> {
     let found = read(&args.files, args.kind)?;
     let mut bundle = match args.against.as_deref() {
         Some(path) if path != "live" => stored_machine(path, request)?,
-        None if !args.files.is_empty() => new_bundle(COMMAND, request),
-        _ => live::probe(COMMAND, request)?,
+        None if !args.files.is_empty() => new_bundle(Command::Env, request),
+        _ => live::probe(Command::Env, request)?,
     };
     if bundle.nodes.is_empty() {
         bundle.nodes.push(Node { name: bundle.host.clone(), ..Node::default() });
@@ -82,7 +81,7 @@ fn stored_machine(path: &Path, request: Request) -> Result<Bundle> {
     let mut node = node.with_context(|| format!("{} describes no machine", path.display()))?;
     // This verdict does not rest on that run's traffic.
     (node.facts.copies, node.facts.latencies, node.facts.collectives, node.facts.transports) = Default::default();
-    let bundle = new_bundle(COMMAND, request);
+    let bundle = new_bundle(Command::Env, request);
     Ok(Bundle { nodes: vec![node], simulated: bundle.simulated || stored.simulated, ..bundle })
 }
 

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use super::flags::JudgeFlags;
 use super::output::OutputFlags;
 use super::{Exit, new_bundle};
-use crate::model::Request;
+use crate::model::{Command, Request};
 use crate::parse::paste::Paste;
 use crate::rules;
 
@@ -40,7 +40,7 @@ pub fn run(mut args: Args) -> Result<Exit> {
         };
         read.with_context(|| format!("cannot read {}", path.display()))?;
     }
-    let mut bundle = new_bundle("explain", request);
+    let mut bundle = new_bundle(Command::Explain, request);
     bundle.nodes = paste.finish();
     rules::judge(&mut bundle);
     output.finish(&bundle)

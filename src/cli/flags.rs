@@ -76,8 +76,14 @@ impl SiteFlags {
     }
 
     fn policy(&self) -> Result<Option<Policy>> {
-        let default = || policy::parse(policy::DEFAULT_PATH, &policy::source(&system_path(policy::DEFAULT_PATH))?);
-        self.policy.as_deref().map(policy::load).or_else(|| has_default_policy().then(default)).transpose()
+        let checks = &crate::rules::check_names();
+        let default =
+            || policy::parse(policy::DEFAULT_PATH, &policy::source(&system_path(policy::DEFAULT_PATH))?, checks);
+        self.policy
+            .as_deref()
+            .map(|name| policy::load(name, checks))
+            .or_else(|| has_default_policy().then(default))
+            .transpose()
     }
 }
 

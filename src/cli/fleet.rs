@@ -10,8 +10,7 @@ use super::flags::{Demands, JudgeFlags};
 use super::output::OutputFlags;
 use super::{Exit, new_bundle, redaction};
 use crate::analysis::compare::fleet::{Sample, Survey, samples};
-use crate::model::Request;
-use crate::rules::{files, settings};
+use crate::model::{Command, Request};
 use crate::{parse, rules};
 
 /// Each reader holds a whole bundle in memory.
@@ -44,7 +43,7 @@ pub fn run(args: Args) -> Result<Exit> {
     let survey = survey(&files, &demands, &mut unreadable);
     unreadable.sort();
 
-    let mut bundle = new_bundle("fleet", request);
+    let mut bundle = new_bundle(Command::Fleet, request);
     bundle.simulated = survey.is_simulated();
     let mut fleet = survey.finish(args.tolerance.percent());
     if fleet.nodes.is_empty() {
@@ -106,7 +105,7 @@ fn survey(files: &[PathBuf], demands: &Demands, unreadable: &mut Vec<String>) ->
 fn read(path: &Path, demands: &Demands) -> Result<Vec<Sample>> {
     let bundle = parse::bundle::load(path)?;
     // An earlier comparison or a check of files, saved beside the bundles.
-    if bundle.fleet.is_some() || [settings::COMMAND, files::COMMAND].contains(&bundle.command.as_str()) {
+    if bundle.fleet.is_some() || matches!(bundle.command, Command::Env | Command::TopoLint) {
         return Ok(Vec::new());
     }
     let mut bundle = require_evidence(bundle, path)?;

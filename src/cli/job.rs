@@ -17,7 +17,7 @@ use crate::cluster::leader::Leader;
 use crate::cluster::member::{Member, Parting};
 use crate::cluster::message::Hello;
 use crate::cluster::server::Server;
-use crate::model::{Bundle, Cluster, Request};
+use crate::model::{Bundle, Cluster, Command, Request};
 use crate::rules;
 use crate::text::printable;
 
@@ -51,7 +51,7 @@ impl JoinFlags {
 }
 
 pub struct LaunchedTask {
-    pub command: &'static str,
+    pub command: Command,
     pub launch: Launch,
     pub keeps_a_bundle: bool,
     pub bad_nodes: Option<PathBuf>,
@@ -67,11 +67,11 @@ impl LaunchedTask {
         tracing::debug!("{}", self.launch);
         if self.launch.rank == 0 {
             self.bad_nodes.as_deref().map(check_writable).transpose()?;
-            self.lead(live.start(self.command, request, self.keeps_a_bundle)?, join_by)
+            self.lead(live.start(self.command.clone(), request, self.keeps_a_bundle)?, join_by)
         } else {
             // The files of --out are rank 0's to write.
             let output = OutputFlags { redact: live.output.redact, ..OutputFlags::default() }.open()?;
-            self.follow(live::start(self.command, request, output, live.hook)?, join_by)
+            self.follow(live::start(self.command.clone(), request, output, live.hook)?, join_by)
         }
     }
 
@@ -153,7 +153,7 @@ impl LaunchedTask {
         let boot_id = crate::host::read_trimmed(crate::host::system_path("/proc/sys/kernel/random/boot_id"));
         Hello {
             version: bundle.version.clone(),
-            command: self.command.into(),
+            command: self.command.clone(),
             rank: self.launch.rank,
             tasks: self.launch.tasks,
             host: bundle.host.clone(),

@@ -13,7 +13,7 @@ use super::baseline::BaselineFlags;
 use super::flags::{JudgeFlags, seconds};
 use super::output::{Output, OutputFlags, complain};
 use super::{Exit, redaction, watchdog};
-use crate::model::{Action, Bundle, Limits, Request, Status};
+use crate::model::{Action, Bundle, Command, Limits, Request, Status};
 use crate::plan::{
     Round, {self},
 };
@@ -74,7 +74,7 @@ impl LiveFlags {
     }
 
     /// `keep` asks for a bundle under the default name, unless `--out` names one.
-    pub fn start(&self, command: &str, request: Request, keep: bool) -> Result<Session> {
+    pub fn start(&self, command: Command, request: Request, keep: bool) -> Result<Session> {
         let output = if self.hook { self.output.open_unchecked() } else { self.output.open() }?;
         let mut session = start(command, request, output, self.hook)?;
         self.baseline.attach(&mut session.bundle)?;
@@ -85,7 +85,7 @@ impl LiveFlags {
     }
 
     /// The whole of a command that examines this node alone.
-    pub fn examine(&self, command: &str, request: Request, keep: bool) -> Result<Exit> {
+    pub fn examine(&self, command: Command, request: Request, keep: bool) -> Result<Exit> {
         let mut session = self.start(command, self.apply(request)?, keep)?;
         session.examine()?;
         finish(session)
@@ -141,7 +141,7 @@ impl Observer for Console {
     }
 }
 
-pub fn start(command: &str, request: Request, output: Output, hook: bool) -> Result<Session> {
+pub fn start(command: Command, request: Request, output: Output, hook: bool) -> Result<Session> {
     let interrupted = Arc::new(AtomicBool::new(false));
     // Under nohup, a run outlasts its terminal.
     let hang_up = (!sys::process::is_ignored(SIGHUP)).then_some(SIGHUP);
@@ -185,7 +185,7 @@ pub fn finish_hook(bundle: &Bundle, mut output: Output, write: impl FnOnce(Outpu
 }
 
 /// This machine's facts, not yet judged.
-pub fn probe(command: &str, mut request: Request) -> Result<Bundle> {
+pub fn probe(command: Command, mut request: Request) -> Result<Bundle> {
     request.limits.timeout_s = request.limits.timeout_s.min(PROBE_TIMEOUT_S);
     let mut session = start(command, request, OutputFlags::default().open()?, false)?;
     session.examine()?;

@@ -31,9 +31,9 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use anyhow::Result;
-use clap::{Parser, Subcommand};
+use clap::Parser;
 
-use crate::model::{Bundle, Request, Setting, Status};
+use crate::model::{Bundle, Command, Request, Setting, Status};
 use crate::parse::settings::looks_secret;
 
 #[derive(Parser)]
@@ -42,14 +42,14 @@ use crate::parse::settings::looks_secret;
     Exit codes: 0 pass or warn, 1 a fault was found, 2 bad usage or input, 3 inconclusive")]
 pub struct Cli {
     #[command(subcommand)]
-    command: Command,
+    command: Subcommand,
     /// Log to standard error; twice for every driver call
     #[arg(short, long, global = true, action = clap::ArgAction::Count)]
     verbose: u8,
 }
 
-#[derive(Subcommand)]
-enum Command {
+#[derive(clap::Subcommand)]
+enum Subcommand {
     Run(run::Args),
     Probe(probe::Args),
     P2p(p2p::Args),
@@ -92,7 +92,7 @@ impl From<Status> for Exit {
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
     start_logging(cli.verbose);
-    if !matches!(cli.command, Command::Worker(_)) {
+    if !matches!(cli.command, Subcommand::Worker(_)) {
         // A file over `ulimit -f` is then an error like a full disk, not a sudden death.
         let _ = signal_hook::flag::register(signal_hook::consts::SIGXFSZ, Arc::new(AtomicBool::new(false)));
     }
@@ -103,25 +103,25 @@ pub fn main() -> ExitCode {
     ExitCode::from(exit as u8)
 }
 
-fn dispatch(command: Command) -> Result<Exit> {
+fn dispatch(command: Subcommand) -> Result<Exit> {
     match command {
-        Command::Run(args) => run::run(args),
-        Command::Probe(args) => probe::run(args),
-        Command::P2p(args) => p2p::run(args),
-        Command::Nccl(args) => nccl::run(args),
-        Command::Worker(args) => worker::run(args),
-        Command::Topo(args) => topo::run(args),
-        Command::Env(args) => env::run(args),
-        Command::Cluster(args) => cluster::run(args),
-        Command::Explain(args) => explain::run(args),
-        Command::Report(args) => report::run(args),
-        Command::Diff(args) => diff::run(args),
-        Command::Fleet(args) => fleet::run(args),
-        Command::Rules(args) => rules::run(args),
-        Command::Policy(args) => policy::run(args),
-        Command::Schema(args) => schema::run(args),
-        Command::Completions(args) => completions::run(args),
-        Command::Man(args) => man::run(args),
+        Subcommand::Run(args) => run::run(args),
+        Subcommand::Probe(args) => probe::run(args),
+        Subcommand::P2p(args) => p2p::run(args),
+        Subcommand::Nccl(args) => nccl::run(args),
+        Subcommand::Worker(args) => worker::run(args),
+        Subcommand::Topo(args) => topo::run(args),
+        Subcommand::Env(args) => env::run(args),
+        Subcommand::Cluster(args) => cluster::run(args),
+        Subcommand::Explain(args) => explain::run(args),
+        Subcommand::Report(args) => report::run(args),
+        Subcommand::Diff(args) => diff::run(args),
+        Subcommand::Fleet(args) => fleet::run(args),
+        Subcommand::Rules(args) => rules::run(args),
+        Subcommand::Policy(args) => policy::run(args),
+        Subcommand::Schema(args) => schema::run(args),
+        Subcommand::Completions(args) => completions::run(args),
+        Subcommand::Man(args) => man::run(args),
     }
 }
 
@@ -137,7 +137,7 @@ fn start_logging(verbose: u8) {
 }
 
 /// An empty bundle for this invocation.
-pub fn new_bundle(command: &str, mut request: Request) -> Bundle {
+pub fn new_bundle(command: Command, mut request: Request) -> Bundle {
     let masked =
         |arg: String| if arg.contains(['=', '@']) && looks_secret("", &arg) { Setting::MASK.into() } else { arg };
     request.command_line = std::env::args_os().map(|arg| masked(arg.to_string_lossy().into_owned())).collect();

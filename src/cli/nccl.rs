@@ -6,7 +6,7 @@ use super::Exit;
 use super::job::{JoinFlags, LaunchedTask};
 use super::live::LiveFlags;
 use crate::model::{
-    Collective, DataType, Layout, Operation, Reduction, Request, Stage, Sweep, SweepRequest, Variation,
+    Collective, Command, DataType, Layout, Operation, Reduction, Request, Stage, Sweep, SweepRequest, Variation,
 };
 
 const MAX_SIZES: usize = 10_000;
@@ -78,10 +78,10 @@ struct Choice<T>(Vec<T>);
 
 pub fn run(args: Args) -> Result<Exit> {
     let Some(launch) = args.join.launch()?.filter(|launch| launch.tasks > 1) else {
-        return args.live.examine("nccl", args.request()?, false);
+        return args.live.examine(Command::Nccl, args.request()?, false);
     };
     ensure!(args.vary.is_empty(), "--vary works on one node only: run it without a launcher");
-    LaunchedTask { command: "nccl", launch, keeps_a_bundle: false, bad_nodes: None }.run(
+    LaunchedTask { command: Command::Nccl, launch, keeps_a_bundle: false, bad_nodes: None }.run(
         &args.live,
         &args.join,
         args.request()?,

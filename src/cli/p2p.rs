@@ -2,7 +2,7 @@ use anyhow::Result;
 
 use super::Exit;
 use super::live::{LiveFlags, positive_seconds};
-use crate::model::{Request, Stage};
+use crate::model::{Command, Request, Stage};
 
 /// Run the copy matrices alone: host, local and peer
 #[derive(clap::Args)]
@@ -20,7 +20,7 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<Exit> {
     args.live.examine(
-        "p2p",
+        Command::P2p,
         Request { stages: vec![Stage::P2p], soak_s: args.soak, force: args.force, ..Request::default() },
         false,
     )

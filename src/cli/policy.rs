@@ -6,6 +6,7 @@ use super::{Exit, output};
 use crate::parse::policy::{
     BUILT_IN, {self},
 };
+use crate::rules::check_names;
 
 /// List the built-in policies, or check and print one
 #[derive(clap::Args)]
@@ -19,11 +20,12 @@ pub fn run(args: Args) -> Result<Exit> {
     let text = match args.name {
         Some(name) => {
             let text = policy::source(&name)?;
-            policy::parse(&name.to_string_lossy(), &text)?;
+            policy::parse(&name.to_string_lossy(), &text, &check_names())?;
             text
         }
         None => {
-            let row = |&(name, _)| Ok(format!("{name:12} {}\n", policy::load(Path::new(name))?.description));
+            let row =
+                |&(name, _)| Ok(format!("{name:12} {}\n", policy::load(Path::new(name), &check_names())?.description));
             BUILT_IN.iter().map(row).collect::<Result<_>>()?
         }
     };

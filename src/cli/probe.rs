@@ -2,7 +2,7 @@ use anyhow::Result;
 
 use super::Exit;
 use super::live::LiveFlags;
-use crate::model::Request;
+use crate::model::{Command, Request};
 
 /// Read inventory and status only. It makes no CUDA context, so it is safe on a busy node
 #[derive(clap::Args)]
@@ -13,5 +13,5 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<Exit> {
-    args.live.examine("probe", Request::default(), false)
+    args.live.examine(Command::Probe, Request::default(), false)
 }

@@ -41,8 +41,9 @@ pub fn run(args: Args) -> Result<Exit> {
 }
 
 fn find(id: &str) -> Result<&'static Rule> {
-    rules::by_id(&id.to_lowercase()).with_context(|| {
-        let nearest = rules::all().map(|rule| rule.id).min_by_key(|known| strsim::damerau_levenshtein(known, id));
+    rules::by_id(&id.to_lowercase().parse()?).with_context(|| {
+        let nearest =
+            rules::all().map(|rule| rule.id.to_string()).min_by_key(|known| strsim::damerau_levenshtein(known, id));
         format!("there is no rule {id:?}; the nearest is {}", nearest.unwrap_or_default())
     })
 }

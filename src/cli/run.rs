@@ -2,7 +2,7 @@ use anyhow::{Result, ensure};
 
 use super::Exit;
 use super::live::{LiveFlags, positive_seconds};
-use crate::model::{Request, Stage};
+use crate::model::{Command, Request, Stage};
 
 /// Probe, run checked copies and collectives, isolate any fault, and give a verdict
 #[derive(clap::Args)]
@@ -50,5 +50,5 @@ impl StageFlags {
 }
 
 pub fn run(args: Args) -> Result<Exit> {
-    args.live.examine("run", args.stages.request()?, !args.no_bundle)
+    args.live.examine(Command::Run, args.stages.request()?, !args.no_bundle)
 }

@@ -94,7 +94,7 @@ impl Gathered {
         rules::judge(&mut bundle);
         let failures = bundle.findings.iter().filter(|it| it.severity == Severity::Fail && diagnoses);
         let faults: HashMap<_, _> =
-            failures.flat_map(|it| it.subjects.iter().filter_map(|part| Some((node_of(part)?, &it.rule)))).collect();
+            failures.flat_map(|it| it.subjects.iter().filter_map(|part| Some((part.node()?, &it.rule)))).collect();
         let version = |node: &Option<Node>| node.as_ref()?.facts.library(Library::NCCL)?.version.clone();
         let counts = self.nodes.iter().filter_map(version).counts();
         let usual = counts.into_iter().map(|(version, count)| (count, version)).max().map(|(_, version)| version);
@@ -122,7 +122,7 @@ impl Gathered {
         let present = members.iter().enumerate().filter(|(_, member)| member.presence == Presence::Joined);
         let ranks: HashMap<&str, _> = present.map(|(rank, member)| (&*member.name, rank)).collect();
         let raised = bundle.findings.iter().filter(|finding| finding.severity > Severity::Info);
-        let named = raised.flat_map(|it| &it.subjects).filter_map(|part| ranks.get(node_of(part)?).copied());
+        let named = raised.flat_map(|it| &it.subjects).filter_map(|part| ranks.get(part.node()?).copied());
         // Rank 0 stands for the healthy.
         named.unique().take(MAX_IN_FULL).chain([0]).collect()
     }
@@ -150,17 +150,10 @@ impl Gathered {
     }
 }
 
-fn node_of(part: &Part) -> Option<&str> {
-    match part {
-        Part::Node(name) | Part::Within(name, _) => Some(name),
-        _ => None,
-    }
-}
-
 /// The hosts on which something failed, in rank order.
 pub fn bad_hosts(bundle: &Bundle) -> Vec<&str> {
     let failures = bundle.findings.iter().filter(|finding| finding.severity == Severity::Fail);
-    let names: BTreeSet<_> = failures.flat_map(|finding| &finding.subjects).filter_map(node_of).collect();
+    let names: BTreeSet<_> = failures.flat_map(|finding| &finding.subjects).filter_map(Part::node).collect();
     let members = bundle.cluster.iter().flat_map(|cluster| &cluster.members);
     members.filter(|member| names.contains(&*member.name)).filter_map(|it| it.host.as_deref()).unique().collect()
 }

@@ -3,14 +3,14 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{MemberResult, Node, Profile, TaskRank};
+use crate::model::{Command, MemberResult, Node, Profile, TaskRank};
 use crate::plan::cluster::RankAssignment;
 
 /// A member's first message.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Hello {
     pub version: String,
-    pub command: String,
+    pub command: Command,
     pub rank: TaskRank,
     pub tasks: usize,
     pub host: String,

@@ -83,7 +83,7 @@ mod tests {
 
     fn recognise(text: &str) -> Option<LogEvent> {
         text.starts_with("NVRM").then(|| LogEvent {
-            meaning: text[..6].into(),
+            meaning: text[..6].parse().unwrap(),
             text: text.into(),
             ..LogEvent::default()
         })

@@ -9,12 +9,34 @@ use super::{Baseline, CheckResult, Cluster, Finding, Fleet, Identity, Node, Part
 
 pub const SCHEMA: u32 = 1;
 
+/// The command that made a bundle.
+#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash, strum::Display, strum::EnumString)]
+#[strum(serialize_all = "lowercase")]
+pub enum Command {
+    #[default]
+    Run,
+    Probe,
+    P2p,
+    Nccl,
+    Cluster,
+    #[strum(serialize = "topo lint")]
+    TopoLint,
+    Env,
+    Explain,
+    Diff,
+    Fleet,
+    /// A command of a later release.
+    #[strum(default)]
+    Other(String),
+}
+super::stored_as_string!(Command);
+
 /// A verdict with its evidence.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Bundle {
     pub schema: u32,
     pub version: String,
-    pub command: String,
+    pub command: Command,
     pub host: String,
     /// When the command started, in UTC.
     #[schemars(with = "String")]
@@ -60,11 +82,11 @@ impl Bundle {
     }
 
     /// Inconclusive until it is judged.
-    pub fn new(command: &str, host: String, time: jiff::Timestamp, request: Request) -> Self {
+    pub fn new(command: Command, host: String, time: jiff::Timestamp, request: Request) -> Self {
         Self {
             schema: SCHEMA,
             version: env!("CARGO_PKG_VERSION").into(),
-            command: command.into(),
+            command,
             host,
             time,
             simulated: false,

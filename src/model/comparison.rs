@@ -7,7 +7,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Action, BusId, Direction, Engine, GpuId, GpuIndex, Identity, Layout, Operation, Part, Severity, Status, TrafficPath,
+    Action, BusId, Direction, Engine, GpuId, GpuIndex, Identity, Layout, Operation, Part, RuleId, Severity, Status,
+    TrafficPath,
 };
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -27,7 +28,7 @@ pub struct Baseline {
 /// A finding, in short.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Fault {
-    pub rule: String,
+    pub rule: RuleId,
     pub severity: Severity,
     pub subjects: Vec<Part>,
     pub message: String,

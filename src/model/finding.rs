@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Part, Snippet, Waiver};
+use super::{Part, RuleId, Snippet, Waiver};
 
 /// Ordered from harmless to worst.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
@@ -71,7 +71,7 @@ pub enum TrafficPath {
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Finding {
-    pub rule: String,
+    pub rule: RuleId,
     pub severity: Severity,
     /// The smallest set of parts that explains the finding.
     pub subjects: Vec<Part>,
@@ -116,12 +116,16 @@ impl Finding {
     }
 
     pub fn citing(mut self, evidence: impl IntoIterator<Item = String>) -> Self {
+        self.cite(evidence);
+        self
+    }
+
+    pub fn cite(&mut self, evidence: impl IntoIterator<Item = String>) {
         for place in evidence {
             if !self.evidence.contains(&place) {
                 self.evidence.push(place);
             }
         }
-        self
     }
 
     pub fn figure(mut self, path: TrafficPath, measured: f64, expected: Option<f64>, unit: &str) -> Self {

@@ -3,17 +3,16 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{BusId, Part, Severity};
+use super::{BusId, Part, RuleId, Severity};
 
 /// A recognised line of a kernel, NCCL or tool log. Repeats are counted, not stored.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename = "Sign", default)]
 pub struct LogEvent {
     /// The rule that it points to. `None` for a line that looks alarming and is harmless.
-    pub rule: Option<String>,
+    pub rule: Option<RuleId>,
     pub severity: Option<Severity>,
-    /// What the line means, in a few words.
-    pub meaning: String,
+    pub meaning: Meaning,
     /// The first such line.
     pub text: String,
     pub count: u64,
@@ -33,13 +32,48 @@ pub struct LogEvent {
     pub host_count: u64,
     /// The rank or host that wrote it first.
     pub first_writer: Option<String>,
+    #[serde(skip)]
+    pub tag: Option<EventTag>,
+}
+
+/// Marks a line whose weight depends on other lines. The parser settles that, so it is not stored.
+#[derive(Debug, Clone, Copy, PartialEq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum EventTag {
+    NoNvswitch,
+    CudaNotReady,
+}
+
+/// What a line means, in a few words.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, strum::Display)]
+pub enum Meaning {
+    #[strum(to_string = "{0}")]
+    Known(String),
+    /// A warning of NCCL's that is only quoted, and so explains nothing.
+    #[strum(to_string = "NCCL warned: {0}")]
+    UnknownWarning(String),
+}
+super::stored_as_string!(Meaning);
+
+impl Default for Meaning {
+    fn default() -> Self {
+        Self::Known(String::new())
+    }
+}
+
+impl std::str::FromStr for Meaning {
+    type Err = std::convert::Infallible;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        Ok(text.strip_prefix("NCCL warned: ").map_or(Self::Known(text.into()), |it| Self::UnknownWarning(it.into())))
+    }
 }
 
 impl LogEvent {
     /// Equal for events that say the same of the same part. An unknown warning's numbers differ from rank to rank.
     pub fn key(&self) -> String {
-        let mut key = self.meaning.clone();
-        if self.rule.as_deref() == Some("nccl-error") {
+        let mut key = self.meaning.to_string();
+        if self.rule == Some(RuleId::NcclError) {
             key = key.split(' ').filter(|word| !word.contains(|c: char| c.is_ascii_digit())).collect();
         }
         key.extend(self.subject.iter().map(Part::to_string).chain(self.device.map(|bus| bus.to_string())));

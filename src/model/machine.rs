@@ -79,6 +79,9 @@ pub struct VendorError {
     /// The vendor's result code. `None` if the library or the symbol is missing.
     pub code: Option<i32>,
     pub message: String,
+    /// NCCL's last warning, which the message quotes. The worker hands it to the supervisor, and it is not stored.
+    #[serde(skip)]
+    pub last_warning: Option<String>,
 }
 
 impl VendorError {

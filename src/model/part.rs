@@ -54,10 +54,25 @@ impl Part {
         }
     }
 
+    /// The node that the part is or lies on, if it names one.
+    pub fn node(&self) -> Option<&str> {
+        match self {
+            Self::Node(name) | Self::Within(name, _) => Some(name),
+            _ => None,
+        }
+    }
+
+    /// The name of the node that the part lies on, if it has one, and the part as that node knows it.
+    pub fn split(&self) -> (Option<&str>, &Self) {
+        match self {
+            Self::Within(node, inner) => (Some(node), inner),
+            _ => (None, self),
+        }
+    }
+
     /// Whether `gpu` is one of this pair.
     pub fn has_end(&self, gpu: &Part) -> bool {
-        let inner = if let Self::Within(_, inner) = self { inner } else { self };
-        matches!(inner, Self::Pair(..)) && !matches!(gpu, Self::Node(_)) && gpu.covers(self)
+        matches!(self.split().1, Self::Pair(..)) && !matches!(gpu, Self::Node(_)) && gpu.covers(self)
     }
 
     pub fn gpus(&self) -> Vec<GpuId> {

@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize};
 
-use super::{Part, Severity, TrafficPath};
+use super::{Part, RuleId, Severity, TrafficPath};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
@@ -19,8 +19,8 @@ pub struct Policy {
     pub network: NetworkDemands,
     pub floors: BTreeMap<TrafficPath, Floor>,
     pub settings: SettingDemands,
-    /// By rule id.
-    pub severity: BTreeMap<String, Severity>,
+
+    pub severity: BTreeMap<RuleId, Severity>,
     pub checks: CheckDemands,
     pub waivers: Vec<Waiver>,
 }
@@ -112,7 +112,7 @@ impl<'de> Deserialize<'de> for Values {
 /// Turns a known fault into `info` for a time.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Waiver {
-    pub rule: String,
+    pub rule: RuleId,
     #[serde(default)]
     pub path: Option<TrafficPath>,
     #[serde(default)]

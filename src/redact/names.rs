@@ -12,8 +12,7 @@ use serde_json::Value;
 
 use super::pseudonym::Key;
 use crate::analysis::gpu_model;
-use crate::model::{Bundle, Node};
-use crate::rules;
+use crate::model::{Bundle, Node, RuleId};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, strum::Display)]
 #[strum(serialize_all = "lowercase")]
@@ -157,7 +156,7 @@ fn tells_something(name: &str) -> bool {
         // The rules read a GPU's model from its name.
         terms.extend(gpu_model::names().map(|name| format!("{name} ")));
         terms += "tesla geforce rtx sxm nvl dgx hgx vm ";
-        terms.extend(rules::all().map(|rule| format!("{} ", rule.id)));
+        terms.extend(RuleId::known().map(|id| format!("{id} ")));
         add_terms(schemars::schema_for!(Bundle).as_value(), &mut terms);
         let words = terms.split([' ', '-', '_']).chain(terms.split(' '));
         words.map(str::to_ascii_lowercase).collect()

@@ -46,7 +46,7 @@ fn explain(bundle: &Bundle, finding: &Finding) -> [String; 4] {
     let notes = finding.details.iter().cloned().chain(snippets).chain(on);
     let steps = (1..).zip(&finding.next_steps).filter(|_| finding.severity > Severity::Info);
     [
-        format!("## {} {}", finding.severity.to_string().to_uppercase(), escape(&finding.rule)),
+        format!("## {} {}", finding.severity.to_string().to_uppercase(), escape(&finding.rule.to_string())),
         escape(&finding.message),
         notes.map(|note| format!("- {}", escape(&note))).join("\n"),
         steps.map(|(number, step)| format!("{number}. {}", with_code(step))).join("\n"),

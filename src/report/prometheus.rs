@@ -26,15 +26,15 @@ const COLLECTIVE: Metric = ("collective_bus_bytes_per_second", "A collective's b
 const FLEET_NODES: Metric = ("fleet_nodes", "The number of a fleet's nodes that have a status.");
 
 /// Keyed by the labels, since a repeated series spoils the whole file.
-struct Gauges<'a> {
-    command: &'a str,
+struct Gauges {
+    command: String,
     series: BTreeMap<Metric, BTreeMap<String, f64>>,
 }
 
-impl Gauges<'_> {
+impl Gauges {
     fn set(&mut self, metric: Metric, host: &str, labels: &[(&str, String)], value: f64) {
         let own = labels.iter().map(|(name, value)| (*name, value.as_str())).filter(|(_, value)| !value.is_empty());
-        let all = [("command", self.command), ("host", host)].into_iter().chain(own);
+        let all = [("command", self.command.as_str()), ("host", host)].into_iter().chain(own);
         let escape = |value| printable(value).replace('\\', r"\\").replace('"', "\\\"");
         let labels = all.map(|(name, value)| format!("{name}=\"{}\"", escape(value))).join(",");
         if value.is_finite() {
@@ -44,7 +44,7 @@ impl Gauges<'_> {
 }
 
 pub fn render(bundle: &Bundle) -> String {
-    let mut gauges = Gauges { command: &bundle.command, series: BTreeMap::new() };
+    let mut gauges = Gauges { command: bundle.command.to_string(), series: BTreeMap::new() };
     verdict(&mut gauges, bundle);
     bundle.nodes.iter().for_each(|node| speeds(&mut gauges, node));
     collectives(&mut gauges, &bundle.host, figures::across_nodes(bundle));
@@ -76,7 +76,7 @@ fn verdict(gauges: &mut Gauges, bundle: &Bundle) {
         gauges.set(CHECK, check.node.as_ref().unwrap_or(host), &labels, 1.0);
     }
     for ((rule, severity), count) in bundle.findings.iter().counts_by(|finding| (&finding.rule, finding.severity)) {
-        gauges.set(FINDINGS, host, &[("rule", rule.clone()), ("severity", severity.to_string())], count as f64);
+        gauges.set(FINDINGS, host, &[("rule", rule.to_string()), ("severity", severity.to_string())], count as f64);
     }
     for part in &verdict.suspects {
         let ends = bundle.parts.iter().filter(|(end, _)| *end == part || part.has_end(end));

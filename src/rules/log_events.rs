@@ -8,9 +8,9 @@ use itertools::Itertools;
 use super::{Check, CheckOutcome, Rule, Scope, by_id};
 use crate::analysis::gpu_model::GpuModel;
 use crate::model::{
-    BusId, Finding, GpuId, Job, LogEvent, Moment, Node, Outcome, Part, Purpose, Request, Severity, Sourced,
+    BusId, Finding, GpuId, Job, LogEvent, Meaning, Moment, Node, Outcome, Part, Purpose, Request, RuleId, Severity,
+    Sourced,
 };
-use crate::parse::signature::UNKNOWN_WARNING;
 
 pub static CHECK: Check = Check { name: "logs", run };
 
@@ -30,8 +30,8 @@ struct Raised<'a> {
 
 fn run(scope: &Scope, findings: &mut Vec<Finding>) -> CheckOutcome {
     let mut raised: Vec<_> = scope.facts.log_events.iter().filter_map(|event| raise(scope, event)).collect();
-    // A warning that is only quoted explains nothing.
-    let is_cause = |one: &Raised| !one.event.consequence && !one.event.meaning.starts_with(UNKNOWN_WARNING);
+
+    let is_cause = |one: &Raised| !one.event.consequence && !matches!(one.event.meaning, Meaning::UnknownWarning(_));
     if raised.iter().any(|one| one.severity == Severity::Fail && is_cause(one)) {
         raised.retain(|one| !one.event.consequence);
     }
@@ -58,10 +58,10 @@ fn belongs(one: &Raised, group: &[Raised]) -> bool {
 fn raise<'a>(scope: &Scope, event: &'a Sourced<LogEvent>) -> Option<Raised<'a>> {
     let (rule, severity) = match &event.rule {
         Some(id) => (by_id(id)?, event.severity.unwrap_or(Severity::Warn)),
-        None => (by_id("gpu-xid")?, fault_in_our_own_test(scope, event)?),
+        None => (by_id(&RuleId::GpuXid)?, fault_in_our_own_test(scope, event)?),
     };
     let mut gpus = scope.facts.gpus.iter().map(|gpu| GpuModel::of(gpu).data_centre);
-    if rule.id == "fabric-manager-down" && gpus.len() > 0 && gpus.all(|data_centre| data_centre == Some(false)) {
+    if rule.id == RuleId::FabricManagerDown && gpus.len() > 0 && gpus.all(|data_centre| data_centre == Some(false)) {
         // Desktop cards have no NVSwitches to manage.
         return None;
     }
@@ -72,8 +72,8 @@ fn raise<'a>(scope: &Scope, event: &'a Sourced<LogEvent>) -> Option<Raised<'a>> 
         (None, Some(device)) => parts_behind(scope, event, device)?,
         (None, None) => Vec::new(),
     };
-    let subjects = match &rule.usual_subject {
-        Some(usual) if subjects.is_empty() || event.device.is_some() => vec![usual.clone()],
+    let subjects = match usual_subject(&rule.id) {
+        Some(usual) if subjects.is_empty() || event.device.is_some() => vec![usual],
         _ if scope.node.name == Node::ALL_HOSTS && !event.hosts.is_empty() => {
             let within = |(host, part): (&String, &Part)| Part::Within(host.clone(), Box::new(part.clone()));
             event.hosts.iter().cartesian_product(&subjects).map(within).collect()
@@ -96,7 +96,7 @@ fn ceiling(scope: &Scope, event: &Sourced<LogEvent>, rule: &Rule) -> Option<Seve
             _ if matches!(attempt.job, Job::Probe { .. }) => Severity::Warn,
             Purpose::Isolate | Purpose::Setting | Purpose::Vary | Purpose::Canary => return None,
             _ if !attempt.finished() => Severity::Fail,
-            _ if rule.id == "nccl-error" => Severity::Info,
+            _ if rule.id == RuleId::NcclError => Severity::Info,
             _ => Severity::Warn,
         },
     })
@@ -147,7 +147,7 @@ fn parts_behind(scope: &Scope, event: &LogEvent, device: BusId) -> Option<Vec<Pa
 
 fn finding(scope: &Scope, group: &[Raised]) -> Option<Finding> {
     let first = group.first()?;
-    let mut message = first.event.meaning.clone();
+    let mut message = first.event.meaning.to_string();
     if let Some(age_s) = first.event.age_s.filter(|_| !first.event.during_run) {
         message += &format!(" (logged {} before this run)", rough_duration(age_s));
     } else if first.event.rule.is_none() {
@@ -156,9 +156,9 @@ fn finding(scope: &Scope, group: &[Raised]) -> Option<Finding> {
     let subjects = group.iter().flat_map(|one| &one.subjects).unique().sorted().cloned();
     let mut finding = first.rule.finding(group.iter().map(|one| one.severity).max()?, message).about(subjects);
     // Each attempt of a live run logs the same thing again.
-    let distinct = group
-        .iter()
-        .unique_by(|one| (if scope.node.is_live() { &one.event.meaning } else { &one.event.text }, &one.subjects));
+    let distinct = group.iter().unique_by(|one| {
+        (if scope.node.is_live() { one.event.meaning.to_string() } else { one.event.text.clone() }, &one.subjects)
+    });
     for one in distinct.take(QUOTED_EVENTS) {
         finding = finding.detail(&one.event.text).citing([scope.cite(&one.event.origin)]);
         finding.details.extend(spread(one.event));
@@ -189,12 +189,27 @@ fn rough_duration(seconds: f64) -> String {
     humantime::format_duration(Duration::from_secs(seconds / unit * unit)).to_string()
 }
 
+/// The part to blame for a line that names none.
+pub fn usual_subject(rule: &RuleId) -> Option<Part> {
+    use RuleId::*;
+    match rule {
+        DriverLibraryMismatch | DriverTooOld | FabricManagerVersion | NoCudaDevice => Some(Part::Driver),
+        AcsRedirect | CollectiveMismatch | DuplicateGpu | EnvHarmful | EnvIgnored | EnvInvalid | EnvPolicy
+        | GdrUnavailable | ImexChannel | IommuTranslation | MemlockLimit | NcclVersionMismatch | NetPluginMissing
+        | RoceGid | ShmTooSmall | SocketFallback | SocketInterface | TopoFile | TopoStale | TransportFallback => {
+            Some(Part::Config)
+        }
+        FabricManagerDown | NvlsFailure | NvswitchError => Some(Part::Fabric),
+        _ => None,
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::model::{Bundle, Ending, Gpu, GpuIndex, GpuState, Origin};
+    use crate::model::{Bundle, Command, Ending, Gpu, GpuIndex, GpuState, Origin};
     use crate::parse::signature::{kernel_event, warning_event};
 
     const LOST: &str = "NVRM: Xid (PCI:0000:1a:00): 79, GPU has fallen off the bus.";
@@ -214,7 +229,7 @@ mod tests {
 
     fn found(mut node: Node, event: LogEvent) -> String {
         node.facts.add(Origin::Attempt(0), event);
-        let mut bundle = Bundle::new("run", "host".into(), Default::default(), Request::default());
+        let mut bundle = Bundle::new(Command::Run, "host".into(), Default::default(), Request::default());
         bundle.nodes.push(node);
         let mut findings = Vec::new();
         run(&Scope::new(&bundle, 0), &mut findings);

@@ -4,7 +4,7 @@ use itertools::Itertools;
 use jiff::tz::TimeZone;
 
 use super::run::run_incomplete;
-use crate::model::{Action, Bundle, CheckResult, CheckStatus, Finding, Node, Part, Severity, Waiver};
+use crate::model::{Action, Bundle, CheckResult, CheckStatus, Command, Finding, Node, Part, Severity, Waiver};
 
 /// `node` is the one whose parts the finding names, unless they name their node themselves. Applying it twice does no harm.
 pub fn apply(bundle: &Bundle, node: Option<&Node>, finding: &mut Finding) {
@@ -73,8 +73,8 @@ fn covers(bundle: &Bundle, node: Option<&Node>, subject: &Part, part: &Part) -> 
 /// Only `run` and `cluster` set out to make every check, so only there is an absent one as bad as a skipped one.
 pub fn missed_checks(bundle: &Bundle, checks: &[CheckResult]) -> Option<Finding> {
     let policy = bundle.request.policy.as_ref().filter(|_| bundle.nodes.iter().any(Node::is_live))?;
-    let makes_all =
-        matches!(bundle.command.as_str(), "run" | "cluster") && bundle.nodes.iter().any(|node| node.summary.is_none());
+    let makes_all = matches!(bundle.command, Command::Run | Command::Cluster)
+        && bundle.nodes.iter().any(|node| node.summary.is_none());
     let missed = policy.checks.required.iter().unique().filter_map(|name| {
         let mut made = checks.iter().filter(|check| check.name == *name).peekable();
         if made.peek().is_none() {
@@ -98,14 +98,18 @@ pub fn missed_checks(bundle: &Bundle, checks: &[CheckResult]) -> Option<Finding>
 mod tests {
     use super::*;
     use crate::analysis::adapters::tests::{bundle_of, machine};
-    use crate::model::{GpuIndex, Status, TrafficPath};
+    use crate::model::{GpuIndex, RuleId, Status, TrafficPath};
     use crate::rules::{by_id, conclude};
 
     fn judged(policy: &str, severity: Severity, gpus: &[u32], checks: Vec<CheckResult>) -> Bundle {
         let mut bundle = bundle_of(vec![Node { name: "a".into(), ..machine(2, 1, 0) }]);
-        bundle.request.policy = Some(crate::parse::policy::parse("p", policy).unwrap());
-        let slow =
-            by_id("low-bandwidth").unwrap().finding(severity, "slow").figure(TrafficPath::Host, 1.0, None, "GB/s");
+        bundle.request.policy = Some(crate::parse::policy::parse("p", policy, &["memlock"]).unwrap());
+        let slow = by_id(&RuleId::LowBandwidth).unwrap().finding(severity, "slow").figure(
+            TrafficPath::Host,
+            1.0,
+            None,
+            "GB/s",
+        );
         conclude(&mut bundle, vec![slow.about(gpus.iter().map(|&gpu| Part::gpu(GpuIndex(gpu))))], checks);
         bundle
     }

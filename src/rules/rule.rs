@@ -4,7 +4,8 @@ use std::cell::OnceCell;
 
 use crate::analysis::speed::{AssessedCopy, Speed};
 use crate::model::{
-    Action, Attempt, Bundle, Facts, Finding, Gpu, GpuId, Node, Origin, Part, Purpose, Request, Severity, Sourced,
+    Action, Attempt, Bundle, CheckResult, CheckStatus, Facts, Finding, Gpu, GpuId, Node, Origin, Purpose, Request,
+    RuleId, Severity, Sourced,
 };
 
 pub struct Area {
@@ -13,13 +14,12 @@ pub struct Area {
 }
 
 pub struct Rule {
-    pub id: &'static str,
+    pub id: RuleId,
     pub summary: &'static str,
     pub explanation: &'static str,
     pub next_steps: &'static [&'static str],
     pub action: Action,
-    /// Blamed for a log line that names no part.
-    pub usual_subject: Option<Part>,
+
     /// Empty for a rule that only log lines, or a comparison of bundles, raise.
     pub checks: &'static [Check],
 }
@@ -27,7 +27,7 @@ pub struct Rule {
 impl Rule {
     pub fn finding(&self, severity: Severity, message: impl Into<String>) -> Finding {
         Finding {
-            rule: self.id.into(),
+            rule: self.id.clone(),
             severity,
             subjects: Vec::new(),
             message: message.into(),
@@ -59,6 +59,22 @@ pub enum CheckOutcome {
     Skipped(String),
     /// It has no bearing on this evidence, and is listed only if it found something.
     Unlisted,
+}
+
+impl CheckOutcome {
+    /// `worst` is the severity of the check's worst finding.
+    pub fn result(self, name: &str, worst: Option<Severity>) -> Option<CheckResult> {
+        let (status, reason) = match self {
+            Self::Seen(what) => (CheckStatus::Pass, what),
+            Self::Skipped(why) => (CheckStatus::Skipped, why),
+            Self::Unlisted => return None,
+        };
+        Some(CheckResult { name: name.into(), status: worst.map_or(status, CheckStatus::from), reason, node: None })
+    }
+}
+
+pub fn worst(findings: &[Finding]) -> Option<Severity> {
+    findings.iter().map(|finding| finding.severity).max()
 }
 
 /// One node's evidence.

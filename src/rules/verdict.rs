@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 
 use itertools::Itertools;
 
-use super::{policy, settings};
+use super::policy;
 use crate::analysis::speed::standing_copies;
-use crate::model::{Action, Bundle, CheckResult, Finding, Identity, Node, Part, Severity, Status, Verdict};
+use crate::model::{Action, Bundle, CheckResult, Command, Finding, Identity, Node, Part, Severity, Status, Verdict};
 
 /// Orders the findings and sets the bundle's verdict, parts and checks from them.
 pub fn conclude(bundle: &mut Bundle, mut findings: Vec<Finding>, checks: Vec<CheckResult>) {
@@ -75,10 +75,10 @@ fn summary(bundle: &Bundle, findings: &[Finding], traffic: bool) -> String {
     let excused = excused.map(|finding| &finding.rule).unique().join(", ");
     let mut summary = match raised[..] {
         [] if !excused.is_empty() => format!("no fault but those waived by the policy: {excused}"),
-        [] if bundle.command == settings::COMMAND && !has(|node| !node.facts.settings.is_empty()) => {
+        [] if bundle.command == Command::Env && !has(|node| !node.facts.settings.is_empty()) => {
             "no settings were found".into()
         }
-        [] if bundle.command == settings::COMMAND => "the settings show no fault".into(),
+        [] if bundle.command == Command::Env => "the settings show no fault".into(),
         [only] => format!("{}: {}", only.rule, only.message),
         [first, ..] => format!("{}: {} (and {} more)", first.rule, first.message, raised.len() - 1),
         [] if !live => "no fault found".into(),

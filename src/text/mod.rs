@@ -23,17 +23,10 @@ pub fn printable(text: &str) -> String {
 
 /// A part with its bus id, since indices change inside containers: `GPU 3 (0000:5d:00.0)`.
 pub fn describe(bundle: &Bundle, part: &Part) -> String {
-    let (node, inner) = match part {
-        Part::Within(node, inner) => (Some(node), &**inner),
-        _ => (None, part),
-    };
+    let (node, inner) = part.split();
     let with_bus_id = |name: String, part: Part| {
-        let part = node.map_or(part.clone(), |node| Part::Within(node.clone(), Box::new(part)));
-        bundle
-            .parts
-            .get(&part)
-            .and_then(|identity| identity.bus_id)
-            .map_or(name.clone(), |bus_id| format!("{name} ({bus_id})"))
+        let identity = bundle.parts.get(&node.map_or(part.clone(), |node| part.on(node)));
+        identity.and_then(|it| it.bus_id).map_or(name.clone(), |bus_id| format!("{name} ({bus_id})"))
     };
     let gpu = |id: GpuId| match id {
         GpuId::Index(index) => with_bus_id(format!("GPU {index}"), Part::Gpu(id)),

@@ -62,6 +62,7 @@ impl Driver {
         channel.announce("cuDevicePrimaryCtxRetain", Phase::Startup, &[index]);
         let uuid = assignment.gpus.get(&index).map(|address| &address.uuid);
         let device = self.devices.iter().find(|device| Some(&device.uuid) == uuid).ok_or_else(|| VendorError {
+            last_warning: None,
             api: Api::Cuda,
             call: "cuDeviceGetUuid".into(),
             code: Some(NO_SUCH_DEVICE),

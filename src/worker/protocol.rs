@@ -45,7 +45,8 @@ pub enum Event {
     UnderLoad,
     /// The job is over.
     Finished,
-    Failed(VendorError),
+    /// With NCCL's last warning, if it gave one.
+    Failed(VendorError, Option<String>),
 }
 
 /// The exit code of a worker that has run out of descriptors or threads.

@@ -13,7 +13,7 @@ use super::driver::Driver;
 use super::probe::Prober;
 use super::protocol::{Assignment, Event, Order, STARVED};
 use crate::host::without_sysroot;
-use crate::model::{Job, Library, Moment, Unavailable};
+use crate::model::{Job, Library, Moment, Unavailable, VendorError};
 use crate::sys::cuda;
 use crate::sys::process::exit_now;
 
@@ -43,7 +43,8 @@ pub fn serve(supervisor: u32) -> Result<std::convert::Infallible> {
             if done.is_err() || assignment.job == (Job::Probe { moment: Moment::Before }) {
                 check_room().unwrap_or_else(|error| starve(&error));
             }
-            channel.send(&done.map_or_else(Event::Failed, |()| Event::Finished));
+            let failed = |error: VendorError| Event::Failed(error.clone(), error.last_warning);
+            channel.send(&done.map_or_else(failed, |()| Event::Finished));
         }
     }
 }

@@ -1,7 +1,7 @@
 use std::io::Write;
 use std::path::Path;
 
-use fabcheck::model::{Bundle, Request, Severity};
+use fabcheck::model::{Bundle, Command, Request, RuleId, Severity};
 use fabcheck::parse::paste::Paste;
 use itertools::Itertools;
 use proptest::prelude::*;
@@ -26,7 +26,7 @@ fn fixture(part_of_name: &str) -> String {
 fn judge(bytes: &[u8]) -> Bundle {
     let mut paste = Paste::default();
     paste.read("in.txt", bytes).unwrap();
-    let mut bundle = Bundle::new("explain", "host".into(), Default::default(), Request::default());
+    let mut bundle = Bundle::new(Command::Explain, "host".into(), Default::default(), Request::default());
     bundle.nodes = paste.finish();
     fabcheck::rules::judge(&mut bundle);
     bundle
@@ -130,7 +130,7 @@ fn endless_different_warnings_neither_grow_nor_hide_a_later_fault() {
     let noise: String = (0..3000).map(|n| format!("a:1:1 [0] init.cc:9 NCCL WARN Odd {}\n", word(n))).collect();
     let bundle = judge((noise + LOST).as_bytes());
     assert!(bundle.nodes[0].facts.log_events.len() < 40);
-    assert_eq!(bundle.findings[0].rule, "gpu-lost");
+    assert_eq!(bundle.findings[0].rule, RuleId::GpuLost);
 }
 
 #[test]
@@ -186,6 +186,6 @@ proptest! {
         let lines = all.lines().collect_vec();
         let text = picks.iter().map(|(pick, length)| pick.get(&lines).chars().take(*length).collect::<String>()).join("\n");
         let bundle = judge(format!("{text}\n{LOST}").as_bytes());
-        prop_assert!(bundle.findings.iter().any(|finding| finding.rule == "gpu-lost"));
+        prop_assert!(bundle.findings.iter().any(|finding| finding.rule == RuleId::GpuLost));
     }
 }

@@ -98,7 +98,7 @@ fn judge(row: &Row) -> Option<Status> {
         .into(),
     };
     facts.add(origin, fact);
-    let mut bundle = fabcheck::cli::new_bundle("report", Request::default());
+    let mut bundle = fabcheck::cli::new_bundle(Command::Run, Request::default());
     bundle.nodes.push(Node { facts, ..Node::default() });
     fabcheck::rules::judge(&mut bundle);
     let about_speed =

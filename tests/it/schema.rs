@@ -35,7 +35,8 @@ pub fn json_files(folder: &Path) -> BTreeSet<(PathBuf, SystemTime)> {
 
 #[test]
 fn the_schema_refuses_a_wrong_bundle() {
-    let bundle = fabcheck::model::Bundle::new("run", "a".into(), Default::default(), Default::default());
+    let bundle =
+        fabcheck::model::Bundle::new(fabcheck::model::Command::Run, "a".into(), Default::default(), Default::default());
     let mut bundle = serde_json::to_value(bundle).unwrap();
     assert_eq!(validate(&bundle), Ok(()));
     bundle["verdict"]["status"] = json!("fine");

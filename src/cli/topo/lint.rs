@@ -8,7 +8,7 @@ use super::{Machine, NodeFlag, tell};
 use crate::cli::flags::SiteFlags;
 use crate::cli::output::{OutputFlags, check_writable, print, write_atomically};
 use crate::cli::{Exit, new_bundle, redaction};
-use crate::model::{Bundle, Facts, Library, NcclVersion, Node, Origin, Request, TopologyFile, Unavailable};
+use crate::model::{Bundle, Command, Facts, Library, NcclVersion, Node, Origin, Request, TopologyFile, Unavailable};
 use crate::parse::input::{CONFIG_LIMIT, read_bytes};
 use crate::parse::topology::{
     Dialect, {self},
@@ -74,7 +74,7 @@ pub fn run(mut args: Args) -> Result<Exit> {
 
 /// A bundle of one node, with only the facts that bear on a topology file.
 fn machine_to_compare(args: &Args) -> Result<Bundle> {
-    let mut bundle = new_bundle(files::COMMAND, Request::default());
+    let mut bundle = new_bundle(Command::TopoLint, Request::default());
     args.site.apply(&mut bundle.request)?;
     let mut node = Node { name: bundle.host.clone(), ..Node::default() };
     if let Some(against) = &args.against {

@@ -61,7 +61,7 @@ impl Machine {
     fn open(bundle: Option<&Path>, flag: &NodeFlag) -> Result<Self> {
         let bundle = match bundle {
             Some(path) => crate::parse::bundle::load(path)?,
-            None => live::probe("topo", Request::default())?,
+            None => live::probe(crate::model::Command::Probe, Request::default())?,
         };
         Self::within(bundle, flag)
     }

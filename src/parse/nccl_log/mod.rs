@@ -7,7 +7,7 @@ pub use line::{Level, Line};
 pub use transport::{TransportReader, version_in};
 
 use super::signature;
-use crate::model::{Fact, LogEvent};
+use crate::model::{Fact, LogEvent, RuleId};
 
 /// Different events kept from one attempt.
 const MAX_EVENTS: usize = 32;
@@ -38,7 +38,7 @@ pub fn facts(text: &str) -> Vec<Fact> {
 
 /// The attempt's outcome already says that it failed, and NVML says more of the fabric than NCCL does.
 fn adds_to_a_live_run(event: &LogEvent) -> bool {
-    !event.consequence && event.rule.as_deref() != Some("fabric-unhealthy")
+    !event.consequence && event.rule != Some(RuleId::FabricUnhealthy)
 }
 
 /// Notes what `line`, parsed from `text`, says about the transport, and gives its event if it has one.
@@ -54,7 +54,7 @@ pub fn read(text: &str, line: &Line, transport: &mut TransportReader) -> Option<
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::{Facts, Origin};
+    use crate::model::{Facts, Origin, RuleId};
 
     fn read_all(text: &str) -> Facts {
         let mut all = Facts::default();
@@ -92,7 +92,7 @@ mod tests {
              a:2:2 [1] init.cc:9 NCCL WARN Odd thing on rank 1
              a:3:3 [2] misc/socket.cc:9 NCCL WARN socketProgress: Connection closed by remote peer a<4>",
         );
-        let events: Vec<_> = facts.log_events.iter().map(|event| (event.rule.as_deref(), event.count)).collect();
-        assert_eq!(events, [(Some("nccl-error"), 2)]);
+        let events: Vec<_> = facts.log_events.iter().map(|event| (event.rule.clone(), event.count)).collect();
+        assert_eq!(events, [(Some(RuleId::NcclError), 2)]);
     }
 }

@@ -5,8 +5,7 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use crate::model::{LogEvent, Origin, Sourced};
-use crate::parse::signature;
+use crate::model::{LogEvent, Meaning, Origin, Sourced};
 
 /// Beyond these, events are told apart only by rule and severity, so that no kind of fault is lost.
 const MAX_EVENTS: usize = 512;
@@ -40,7 +39,7 @@ struct Entry {
 
 impl EventCounter {
     pub fn add(&mut self, event: LogEvent, source: Source) {
-        let unknown = event.meaning.starts_with(signature::UNKNOWN_WARNING);
+        let unknown = matches!(event.meaning, Meaning::UnknownWarning(_));
         let mut key = event.key();
         let full = self.entries.len() >= MAX_EVENTS || unknown && self.unknown_warnings >= MAX_UNKNOWN_WARNINGS;
         if full && !self.by_key.contains_key(&key) {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use itertools::Itertools;
 
-use crate::model::{Facts, LogEvent, Severity, Transport};
+use crate::model::{Facts, LogEvent, Meaning, RuleId, Severity, Transport};
 use crate::parse::nccl_log::{
     Line, {self},
 };
@@ -67,36 +67,44 @@ impl JobLog {
 
     pub fn events(self, transport: &Transport, facts: &Facts) -> Vec<LogEvent> {
         let mut events = Vec::new();
-        let mut raise = |line: Option<LogEvent>, rule: &str, severity, meaning: &str| {
-            let (rule, severity) = (Some(rule.into()), Some(severity));
-            events.extend(line.map(|line| LogEvent { rule, severity, meaning: meaning.into(), ..line }));
+        let mut raise = |line: Option<LogEvent>, rule: RuleId, severity, meaning: &str| {
+            let (rule, severity) = (Some(rule), Some(severity));
+            events.extend(line.map(|line| LogEvent {
+                rule,
+                severity,
+                meaning: Meaning::Known(meaning.into()),
+                ..line
+            }));
         };
         let both = |label, a, b| Some(signature::event_of(&format!("{label} {a}, and {label} {b}")));
         if !transport.init_complete {
             if let [one, .., another] = self.versions.values()[..] {
                 let meaning = "the hosts run different NCCL versions";
-                raise(both("NCCL version", one, another), "nccl-version-mismatch", Severity::Warn, meaning);
+                raise(both("NCCL version", one, another), RuleId::NcclVersionMismatch, Severity::Warn, meaning);
             }
             let networks = self.networks.values();
             if let Some(other) =
                 networks.iter().find(|&&name| name != "Socket").filter(|_| networks.contains(&"Socket"))
             {
-                let rule = if other.starts_with("IB") { "socket-fallback" } else { "net-plugin-missing" };
+                let rule = if other.starts_with("IB") { RuleId::SocketFallback } else { RuleId::NetPluginMissing };
                 let meaning = "some hosts fell back to TCP sockets, and cannot connect to those that did not";
                 raise(both("Using network", "Socket", other), rule, Severity::Fail, meaning);
             }
-            if self.several_hosts
-                && facts.log_events.iter().any(|event| event.rule.as_deref() == Some("peer-unreachable"))
-            {
+            if self.several_hosts && facts.log_events.iter().any(|event| event.rule == Some(RuleId::PeerUnreachable)) {
                 let meaning = "NCCL chose the loopback or a bridge, which other hosts cannot reach";
-                raise(self.local_interface, "socket-interface", Severity::Fail, meaning);
+                raise(self.local_interface, RuleId::SocketInterface, Severity::Fail, meaning);
             }
         }
         if transport.uses_sockets() && transport.nodes != Some(1) && transport.ranks != Some(1) {
             let meaning = "NCCL found none of the adapters that NCCL_IB_HCA names, and used TCP sockets";
-            raise(self.adapters_named.filter(|_| self.found_no_adapter), "socket-fallback", Severity::Warn, meaning);
+            raise(
+                self.adapters_named.filter(|_| self.found_no_adapter),
+                RuleId::SocketFallback,
+                Severity::Warn,
+                meaning,
+            );
             let meaning = "the libfabric plugin did not start on a machine with EFA, and NCCL used TCP sockets";
-            raise(self.efa_platform, "net-plugin-missing", Severity::Warn, meaning);
+            raise(self.efa_platform, RuleId::NetPluginMissing, Severity::Warn, meaning);
         }
         events
     }

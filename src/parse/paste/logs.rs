@@ -9,7 +9,7 @@ use regex::Regex;
 use super::counter::{EventCounter, Source};
 use super::job::JobLog;
 use super::prefix::Prefixed;
-use crate::model::{Facts, LogEvent, Origin, Recognised};
+use crate::model::{EventTag, Facts, LogEvent, Origin, Recognised, RuleId};
 use crate::parse::nccl_log::{
     Level, Line, TransportReader, {self},
 };
@@ -169,10 +169,10 @@ impl Logs {
             facts.add(origin, Recognised { tool: tool.into(), lines, finished: None });
         }
         // A machine without NVSwitches needs no fabric manager, so its failure to start is no fault.
-        if facts.log_events.iter().any(|event| event.rule.is_none() && event.meaning.contains("found no NVSwitch")) {
+        if facts.log_events.iter().any(|event| event.tag == Some(EventTag::NoNvswitch)) {
             facts
                 .log_events
-                .retain(|event| event.rule.as_deref() != Some("fabric-manager-down") || event.meaning.contains("802"));
+                .retain(|it| it.rule != Some(RuleId::FabricManagerDown) || it.tag == Some(EventTag::CudaNotReady));
         }
         facts
     }
@@ -187,7 +187,7 @@ impl Held {
     /// The event of this line and the next together, if it says more than each does alone.
     fn joined(&self, next: &str, next_event: Option<&LogEvent>) -> Option<LogEvent> {
         let is_cause =
-            |event: &LogEvent| event.rule.as_deref().is_some_and(|rule| rule != "nccl-error") && !event.consequence;
+            |event: &LogEvent| event.rule.as_ref().is_some_and(|rule| *rule != RuleId::NcclError) && !event.consequence;
         let lacks_its_gpu =
             |event: &LogEvent| event.subject.is_none() && next.starts_with("NVRM: ") && self.event.is_none();
         if self.event.as_ref().is_some_and(is_cause) || next_event.is_some_and(|event| !lacks_its_gpu(event)) {

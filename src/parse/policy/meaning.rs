@@ -4,9 +4,8 @@ use std::fmt::Display;
 
 use itertools::Itertools;
 
-use crate::model::{Part, Policy, Severity, TrafficPath, Waiver};
+use crate::model::{Part, Policy, RuleId, Severity, TrafficPath, Waiver};
 use crate::parse::settings::{is_recorded, looks_secret, names};
-use crate::rules;
 
 pub const PATHS: [TrafficPath; 5] =
     [TrafficPath::Host, TrafficPath::Local, TrafficPath::Peer, TrafficPath::Collective, TrafficPath::Net];
@@ -18,7 +17,7 @@ fn require(holds: bool, keys: &[&dyn Display], problem: impl FnOnce() -> String)
     if holds { Ok(()) } else { Err((keys.iter().map(ToString::to_string).collect(), problem())) }
 }
 
-pub fn check(policy: &Policy) -> Result<(), Fault> {
+pub fn check(policy: &Policy, checks: &[&str]) -> Result<(), Fault> {
     let positive = |figure: Option<f64>| figure.is_none_or(|figure| figure > 0.0 && figure.is_finite());
     require(positive(policy.nics.rate_gbit_s), &[&"nics", &"rate_gbit_s"], || "a rate must be above 0".into())?;
     for (path, floor) in &policy.floors {
@@ -32,17 +31,16 @@ pub fn check(policy: &Policy) -> Result<(), Fault> {
         require(severity != Severity::Inconclusive, &[&"severity", id], || "expected fail, warn or info".into())?;
     }
     for (index, name) in policy.checks.required.iter().enumerate() {
-        let names = || rules::all().flat_map(|rule| rule.checks).map(|check| check.name);
-        require(names().contains(&name.as_str()), &[&"checks", &"required", &index], || {
-            format!("there is no check `{name}`; the checks are {}", names().sorted().join(", "))
+        require(checks.contains(&name.as_str()), &[&"checks", &"required", &index], || {
+            format!("there is no check `{name}`; the checks are {}", checks.iter().sorted().join(", "))
         })?;
     }
     settings(policy)?;
     policy.waivers.iter().enumerate().try_for_each(|(index, waiver)| check_waiver(index, waiver))
 }
 
-fn known_rule(id: &str, keys: &[&dyn Display]) -> Result<(), Fault> {
-    require(rules::by_id(id).is_some(), keys, || format!("there is no rule `{id}`; `fabcheck rules` lists them"))
+fn known_rule(id: &RuleId, keys: &[&dyn Display]) -> Result<(), Fault> {
+    require(RuleId::known().contains(id), keys, || format!("there is no rule `{id}`; `fabcheck rules` lists them"))
 }
 
 fn settings(policy: &Policy) -> Result<(), Fault> {

@@ -39,11 +39,12 @@ pub fn source(name: &Path) -> Result<String> {
     read_text(name, CONFIG_LIMIT)
 }
 
-pub fn load(name: &Path) -> Result<Policy> {
-    parse(&name.to_string_lossy(), &source(name)?)
+pub fn load(name: &Path, checks: &[&str]) -> Result<Policy> {
+    parse(&name.to_string_lossy(), &source(name)?, checks)
 }
 
-pub fn parse(file: &str, text: &str) -> Result<Policy> {
+/// `checks` names those that a policy may require.
+pub fn parse(file: &str, text: &str, checks: &[&str]) -> Result<Policy> {
     let at = |offset: usize, problem: &str| {
         let line = text.bytes().take(offset).filter(|&byte| byte == b'\n').count() + 1;
         anyhow!("{file}:{line}: {problem}")
@@ -54,7 +55,7 @@ pub fn parse(file: &str, text: &str) -> Result<Policy> {
         return Err(at(offset, &problem));
     }
     let mut policy = Policy::deserialize(Deserializer::from(document.clone())).map_err(refused)?;
-    if let Err((keys, problem)) = meaning::check(&policy) {
+    if let Err((keys, problem)) = meaning::check(&policy, checks) {
         let root = Spanned::new(document.span(), DeValue::Table(document.into_inner()));
         return Err(at(offset_of(&root, &keys), &problem));
     }

@@ -3,6 +3,8 @@ use proptest::test_runner::{Config, RngSeed};
 
 use super::*;
 
+const CHECKS: &[&str] = &["memlock"];
+
 /// The starter with its examples switched on.
 fn full() -> String {
     source(Path::new(NONE)).unwrap().lines().filter_map(|line| line.strip_prefix("#: ")).join("\n")
@@ -11,10 +13,10 @@ fn full() -> String {
 #[test]
 fn built_in_policies_load_and_survive_a_bundle() {
     for text in BUILT_IN.iter().map(|(_, text)| text.to_string()).chain([full()]) {
-        let policy = parse("p", &text).unwrap();
+        let policy = parse("p", &text, CHECKS).unwrap();
         assert_eq!(serde_json::from_value::<Policy>(serde_json::json!(policy)).unwrap(), policy);
     }
-    assert_eq!(parse("p", &full()).unwrap().waivers.len(), 1);
+    assert_eq!(parse("p", &full(), CHECKS).unwrap().waivers.len(), 1);
 }
 
 #[test]
@@ -38,7 +40,7 @@ fn mistakes_are_refused_with_their_line() {
         (&format!("{waiver}until = 1"), "p:5: unknown key `until`"),
         (&waiver.replace("2027-01-01", "'01/02/2027'"), "p:4: expected a date"),
     ] {
-        let error = parse("p", text).unwrap_err().to_string();
+        let error = parse("p", text, CHECKS).unwrap_err().to_string();
         assert!(error.contains(message), "{text}: {error}");
     }
 }
@@ -50,7 +52,7 @@ proptest! {
     fn a_damaged_policy_loads_or_names_a_line(start in 0..600usize, length in 0..30usize, patch in "[\\[\\]\"=.\na0é]{0,3}") {
         let mut text = full();
         text.replace_range(start.min(text.len())..(start + length).min(text.len()), &patch);
-        if let Err(error) = parse("p", &text) {
+        if let Err(error) = parse("p", &text, CHECKS) {
             let line = error.to_string().split(':').nth(1).unwrap().parse::<usize>().unwrap();
             prop_assert!((1..=text.split('\n').count()).contains(&line));
         }

@@ -6,10 +6,8 @@ mod xid;
 use itertools::Itertools;
 
 pub use self::table::Scan;
-use crate::model::{LogEvent, Severity};
+use crate::model::{LogEvent, Meaning, RuleId, Severity};
 
-/// Starts the meaning of a warning that the table does not know.
-pub const UNKNOWN_WARNING: &str = "NCCL warned: ";
 /// How much of a line an event keeps.
 const QUOTED_BYTES: usize = 400;
 
@@ -32,9 +30,9 @@ pub fn info_event(line: &str) -> Option<LogEvent> {
 pub fn warning_event(line: &str, message: &str) -> LogEvent {
     let reports_a_failure = ["fail", "Fail", "rror", "RROR"].iter().any(|word| message.contains(word));
     table::find(line, false).unwrap_or_else(|| LogEvent {
-        rule: Some("nccl-error".into()),
+        rule: Some(RuleId::NcclError),
         severity: Some(if reports_a_failure { Severity::Fail } else { Severity::Warn }),
-        meaning: format!("{UNKNOWN_WARNING}{}", quoted(message)),
+        meaning: Meaning::UnknownWarning(quoted(message)),
         ..event_of(line)
     })
 }
@@ -52,6 +50,7 @@ fn quoted(text: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::model::RuleId;
 
     #[test]
     fn a_wrapped_kernel_message_names_its_gpu() {
@@ -60,7 +59,7 @@ mod tests {
              NVRM: fallen off the bus and is not responding to commands.",
         )
         .unwrap();
-        assert_eq!(event.rule.as_deref(), Some("gpu-lost"));
+        assert_eq!(event.rule, Some(RuleId::GpuLost));
         assert_eq!(event.subject.unwrap().to_string(), "gpu:0000:3b:00.0");
     }
 

@@ -8,7 +8,7 @@ use aho_corasick::{Anchored, Input};
 use regex::{Captures, Regex, RegexBuilder};
 use serde::Deserialize;
 
-use crate::model::{BusId, GpuId, GpuIndex, LogEvent, Part, Severity};
+use crate::model::{BusId, EventTag, GpuId, GpuIndex, LogEvent, Meaning, Part, RuleId, Severity};
 
 #[derive(Clone, Copy, PartialEq, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -32,7 +32,8 @@ struct Signature {
     words: Vec<String>,
     pattern: Option<String>,
     kind: Kind,
-    rule: Option<String>,
+    rule: Option<RuleId>,
+    tag: Option<EventTag>,
     bus: Option<Owner>,
     #[serde(default)]
     info: bool,
@@ -139,7 +140,8 @@ impl Signature {
                 Kind::Harmless => None,
             },
             consequence: self.kind == Kind::Consequence,
-            meaning: self.meaning.clone(),
+            meaning: Meaning::Known(self.meaning.clone()),
+            tag: self.tag,
             subject: named.or_else(|| address(Owner::Gpu).map(|bus| Part::Gpu(GpuId::Bus(bus)))),
             device: address(Owner::Device),
             ..super::event_of(line)
@@ -182,6 +184,7 @@ fn bus_id(line: &str) -> Option<BusId> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::model::RuleId;
 
     #[test]
     fn each_example_matches_its_own_entry_first() {
@@ -194,7 +197,7 @@ mod tests {
     #[test]
     fn all_but_harmless_entries_name_a_real_rule() {
         for signature in &TABLE.signatures {
-            let known = signature.rule.as_deref().and_then(crate::rules::by_id).is_some();
+            let known = RuleId::known().any(|id| Some(id) == signature.rule);
             assert_eq!(known, signature.kind != Kind::Harmless, "{}", signature.example);
         }
     }

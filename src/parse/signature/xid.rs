@@ -4,11 +4,12 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
+use crate::model::RuleId::{self, *};
 use crate::model::Severity::{Fail, Warn};
-use crate::model::{GpuId, LogEvent, Part, Severity};
+use crate::model::{GpuId, LogEvent, Meaning, Part, Severity};
 
 /// Codes, their rule and severity (none for a harmless one), and their meaning.
-type Row = (&'static [u32], Option<(&'static str, Severity)>, &'static str);
+type Row = (&'static [u32], Option<(&'static RuleId, Severity)>, &'static str);
 
 /// Every line that `find` knows holds this, in any case.
 pub const WORD: &str = "xid";
@@ -21,33 +22,33 @@ const XIDS: &[Row] = &[
     (&[31], None, "a program used a bad GPU address"),
     (&[43], None, "a program was stopped after its own fault"),
     (&[CLEAN_UP], None, "the driver cleaned up after a program"),
-    (&[32], Some(("gpu-xid", Warn)), "a corrupt command stream, from the driver or PCIe"),
-    (&[61], Some(("gpu-xid", Warn)), "a microcontroller hit a breakpoint"),
-    (&[62, 169], Some(("gpu-xid", Fail)), "a microcontroller halted"),
-    (&[110], Some(("gpu-xid", Fail)), "a security fault, which needs a power cycle"),
-    (&[158], Some(("gpu-xid", Fail)), "a fatal timeout inside the GPU"),
-    (&[173], Some(("gpu-xid", Fail)), "the link between CPU and GPU failed"),
-    (&[109], Some(("gpu-xid", Warn)), "a context switch timed out"),
-    (&[121], Some(("gpu-xid", Warn)), "errors on the link between CPU and GPU"),
-    (&[137], Some(("gpu-xid", Warn)), "a forbidden access over NVLink, usually by a program"),
-    (&[RECOVERY_ACTION], Some(("gpu-needs-reset", Fail)), "the driver asks for a reset or a reboot"),
-    (&[119], Some(("gsp-timeout", Fail)), "the GPU's system processor (GSP) stopped answering the driver"),
-    (&[120], Some(("gsp-timeout", Fail)), "the GPU's system processor (GSP) crashed"),
-    (&[48, 171, 172], Some(("gpu-memory-error", Fail)), "an uncorrectable memory error"),
-    (&[63], Some(("gpu-memory-error", Warn)), "a memory row is to be remapped at the next reset"),
-    (&[64], Some(("gpu-memory-error", Fail)), "a bad memory row could not be remapped"),
-    (&[156, 160], Some(("gpu-memory-error", Warn)), "a faulty part of the GPU is to be retired at the next reset"),
-    (&[157, 161], Some(("gpu-memory-error", Fail)), "a faulty part of the GPU could not be retired"),
-    (&[92], Some(("gpu-memory-error", Warn)), "many corrected memory errors"),
-    (&[94], Some(("gpu-memory-error", Fail)), "a memory error, contained to one program"),
-    (&[95, 140], Some(("gpu-memory-error", Fail)), "a memory error that was not contained"),
-    (&[74, 144, 145, 146, 147, 148, 149, 150, 155], Some(("nvlink-errors", Fail)), "an NVLink error"),
-    (&[136], Some(("nvlink-down", Fail)), "an NVLink did not train"),
-    (&[167], Some(("pcie-errors", Fail)), "a fatal timeout on the GPU's PCIe link"),
-    (&[79], Some(("gpu-lost", Fail)), "the GPU has fallen off the PCI bus"),
-    (&[143], Some(("gpu-lost", Fail)), "the GPU failed to initialise"),
+    (&[32], Some((&GpuXid, Warn)), "a corrupt command stream, from the driver or PCIe"),
+    (&[61], Some((&GpuXid, Warn)), "a microcontroller hit a breakpoint"),
+    (&[62, 169], Some((&GpuXid, Fail)), "a microcontroller halted"),
+    (&[110], Some((&GpuXid, Fail)), "a security fault, which needs a power cycle"),
+    (&[158], Some((&GpuXid, Fail)), "a fatal timeout inside the GPU"),
+    (&[173], Some((&GpuXid, Fail)), "the link between CPU and GPU failed"),
+    (&[109], Some((&GpuXid, Warn)), "a context switch timed out"),
+    (&[121], Some((&GpuXid, Warn)), "errors on the link between CPU and GPU"),
+    (&[137], Some((&GpuXid, Warn)), "a forbidden access over NVLink, usually by a program"),
+    (&[RECOVERY_ACTION], Some((&GpuNeedsReset, Fail)), "the driver asks for a reset or a reboot"),
+    (&[119], Some((&GspTimeout, Fail)), "the GPU's system processor (GSP) stopped answering the driver"),
+    (&[120], Some((&GspTimeout, Fail)), "the GPU's system processor (GSP) crashed"),
+    (&[48, 171, 172], Some((&GpuMemoryError, Fail)), "an uncorrectable memory error"),
+    (&[63], Some((&GpuMemoryError, Warn)), "a memory row is to be remapped at the next reset"),
+    (&[64], Some((&GpuMemoryError, Fail)), "a bad memory row could not be remapped"),
+    (&[156, 160], Some((&GpuMemoryError, Warn)), "a faulty part of the GPU is to be retired at the next reset"),
+    (&[157, 161], Some((&GpuMemoryError, Fail)), "a faulty part of the GPU could not be retired"),
+    (&[92], Some((&GpuMemoryError, Warn)), "many corrected memory errors"),
+    (&[94], Some((&GpuMemoryError, Fail)), "a memory error, contained to one program"),
+    (&[95, 140], Some((&GpuMemoryError, Fail)), "a memory error that was not contained"),
+    (&[74, 144, 145, 146, 147, 148, 149, 150, 155], Some((&NvlinkErrors, Fail)), "an NVLink error"),
+    (&[136], Some((&NvlinkDown, Fail)), "an NVLink did not train"),
+    (&[167], Some((&PcieErrors, Fail)), "a fatal timeout on the GPU's PCIe link"),
+    (&[79], Some((&GpuLost, Fail)), "the GPU has fallen off the PCI bus"),
+    (&[143], Some((&GpuLost, Fail)), "the GPU failed to initialise"),
 ];
-const OTHER_XID: Row = (&[], Some(("gpu-xid", Warn)), "the driver reported a GPU error");
+const OTHER_XID: Row = (&[], Some((&GpuXid, Warn)), "the driver reported a GPU error");
 
 /// For lines that are not marked `Fatal`.
 const SXIDS: &[Row] = &[
@@ -57,13 +58,13 @@ const SXIDS: &[Row] = &[
         None,
         "an NVSwitch corrected a memory error",
     ),
-    (&[10004, 10005], Some(("nvswitch-error", Warn)), "an NVSwitch overheated"),
-    (&[20001, 20009, 20012], Some(("nvswitch-error", Warn)), "an NVSwitch port has a poor connection"),
-    (&[12028], Some(("nvswitch-error", Warn)), "an NVSwitch refused an access, which can stall traffic"),
+    (&[10004, 10005], Some((&NvswitchError, Warn)), "an NVSwitch overheated"),
+    (&[20001, 20009, 20012], Some((&NvswitchError, Warn)), "an NVSwitch port has a poor connection"),
+    (&[12028], Some((&NvswitchError, Warn)), "an NVSwitch refused an access, which can stall traffic"),
     (&[10003, 12020, 19084, 20034, 22003, 22011], FATAL_SXID.1, FATAL_SXID.2),
 ];
-const FATAL_SXID: Row = (&[], Some(("nvswitch-error", Fail)), "a fatal NVSwitch error");
-const OTHER_SXID: Row = (&[], Some(("nvswitch-error", Warn)), "an NVSwitch error");
+const FATAL_SXID: Row = (&[], Some((&NvswitchError, Fail)), "a fatal NVSwitch error");
+const OTHER_SXID: Row = (&[], Some((&NvswitchError, Warn)), "an NVSwitch error");
 
 pub fn find(line: &str) -> Option<LogEvent> {
     static XID: LazyLock<Regex> = LazyLock::new(|| {
@@ -111,9 +112,9 @@ fn row(table: &[Row], code: u32) -> Option<Row> {
 
 fn event(kind: &str, code: u32, (_, verdict, meaning): Row, line: &str) -> LogEvent {
     LogEvent {
-        rule: verdict.map(|(rule, _)| rule.into()),
+        rule: verdict.map(|(rule, _)| rule.clone()),
         severity: verdict.map(|(_, severity)| severity),
-        meaning: format!("{kind} {code}, {meaning}"),
+        meaning: Meaning::Known(format!("{kind} {code}, {meaning}")),
         ..super::event_of(line)
     }
 }
@@ -122,7 +123,7 @@ fn event(kind: &str, code: u32, (_, verdict, meaning): Row, line: &str) -> LogEv
 mod tests {
     use super::*;
 
-    fn verdict(line: &str) -> Option<(String, Severity)> {
+    fn verdict(line: &str) -> Option<(RuleId, Severity)> {
         let event = find(line).unwrap();
         event.rule.zip(event.severity)
     }
@@ -131,7 +132,6 @@ mod tests {
     fn every_code_gives_its_row() {
         for (table, prefix) in [(XIDS, "NVRM: Xid (PCI:0000:3b:00)"), (SXIDS, "SXid (PCI:0000:07:00.0)")] {
             for (codes, expected, _) in table {
-                assert!(expected.is_none_or(|(rule, _)| crate::rules::by_id(rule).is_some()));
                 for code in *codes {
                     let expected = expected.map(|(rule, severity)| (rule.to_owned(), severity));
                     assert_eq!(verdict(&format!("{prefix}: {code}, text")), expected, "{code}");
@@ -142,12 +142,12 @@ mod tests {
 
     #[test]
     fn the_lines_own_words_outrank_its_code() {
-        let of = |rule: &str, severity| Some((rule.to_owned(), severity));
-        assert_eq!(verdict("Xid (PCI:0000:3b:00): 45, Ch 1 caused by previous Xid 149"), of("nvlink-errors", Fail));
-        assert_eq!(verdict("Xid (PCI:0000:3b:00): 145, RLW_RXPIPE Nonfatal XC0"), of("nvlink-errors", Warn));
+        let of = |rule, severity| Some((rule, severity));
+        assert_eq!(verdict("Xid (PCI:0000:3b:00): 45, Ch 1 caused by previous Xid 149"), of(NvlinkErrors, Fail));
+        assert_eq!(verdict("Xid (PCI:0000:3b:00): 145, RLW_RXPIPE Nonfatal XC0"), of(NvlinkErrors, Warn));
         assert_eq!(verdict("Xid (PCI:0000:3b:00): 154, changed from 0x1 (GPU Reset Required) to 0x0 (None)"), None);
-        assert_eq!(verdict("XidCriticalError: Xid=48 on Device=GPU-1"), of("gpu-memory-error", Fail));
-        assert_eq!(verdict("SXid (PCI:0000:07:00.0): 11001, Fatal, Link 3"), of("nvswitch-error", Fail));
-        assert_eq!(verdict("SXid (PCI:0000:07:00.0): 20034, Non-fatal, Link 3"), of("nvswitch-error", Warn));
+        assert_eq!(verdict("XidCriticalError: Xid=48 on Device=GPU-1"), of(GpuMemoryError, Fail));
+        assert_eq!(verdict("SXid (PCI:0000:07:00.0): 11001, Fatal, Link 3"), of(NvswitchError, Fail));
+        assert_eq!(verdict("SXid (PCI:0000:07:00.0): 20034, Non-fatal, Link 3"), of(NvswitchError, Warn));
     }
 }

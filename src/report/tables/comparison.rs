@@ -55,7 +55,7 @@ fn speeds(comparisons: &[Comparison]) -> Option<Table> {
 
 pub fn nodes(fleet: &Fleet) -> Option<Table> {
     let row = |node: &FleetNode| {
-        let faults = node.faults.iter().map(|fault| fault.rule.clone()).unique();
+        let faults = node.faults.iter().map(|fault| fault.rule.to_string()).unique();
         let lacks = node.lacks.iter().map(|lack| format!("{} {}", lack.found, lack.what));
         let slow = node.shortfalls.iter().map(|it| format!("{} {:.0}% worse", it.test.path(), it.worse_percent));
         let drift = node.drift.iter().map(|change| format!("other {}", change.what));

@@ -7,7 +7,7 @@ use itertools::Itertools;
 use super::{Row, Table};
 use crate::analysis::compare::digest;
 use crate::model::stats::median;
-use crate::model::{Attempt, Cluster, Gpu, Job, Node, Origin, Outcome, Purpose, Request, Status, Trial};
+use crate::model::{Attempt, Cluster, Gpu, Job, Node, Origin, Outcome, Purpose, Request, RuleId, Status, Trial};
 use crate::text::some_of;
 
 pub fn attempts(node: &Node) -> Option<Table> {
@@ -102,10 +102,10 @@ pub fn log_events(node: &Node) -> Option<Table> {
             Origin::Attempt(index) => format!("attempt {index}"),
             Origin::Line(place) => place.clone(),
         };
-        let rule = event.rule.clone().unwrap_or_else(|| "harmless".into());
+        let rule = event.rule.as_ref().map_or("harmless".into(), RuleId::to_string);
         Row::new(
             event.severity.map(Status::from),
-            [rule, event.meaning.clone(), event.text.clone(), event.count.to_string(), place],
+            [rule, event.meaning.to_string(), event.text.clone(), event.count.to_string(), place],
         )
     });
     Table::new("Recognised log lines", &["Points to", "Meaning", "First line", "Count", "From"], rows)

@@ -3,7 +3,7 @@
 use itertools::Itertools;
 
 use crate::analysis::speed::{AssessedCopy, Speed};
-use crate::model::{Bundle, Concurrency, Direction, Engine, GpuIndex, Node, Route, Severity};
+use crate::model::{Bundle, Command, Concurrency, Direction, Engine, GpuIndex, Node, Route, Severity};
 
 /// Wider matrices do not fit a terminal; the HTML report has them.
 const MAX_GPUS: usize = 16;
@@ -20,7 +20,10 @@ pub fn peers(bundle: &Bundle) -> Vec<String> {
     let cells =
         gpus.iter().map(|&from| gpus.iter().map(|&to| cell(node, &copies, from, to)).collect_vec()).collect_vec();
     let marks = cells.iter().flatten().map(|(_, mark)| *mark).filter(|&mark| mark != ' ').unique().collect_vec();
-    if gpus.is_empty() || gpus.len() > MAX_GPUS || bundle.command != "p2p" && marks.iter().all(|&mark| mark == '~') {
+    if gpus.is_empty()
+        || gpus.len() > MAX_GPUS
+        || bundle.command != Command::P2p && marks.iter().all(|&mark| mark == '~')
+    {
         return Vec::new();
     }
     let legend = [('X', "wrong bytes"), ('!', "too slow"), ('?', "slow"), ('~', "through the host")];

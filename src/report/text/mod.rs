@@ -12,7 +12,7 @@ mod vary;
 use anstyle::{AnsiColor, Style};
 use itertools::Itertools;
 
-use crate::model::{Bundle, CheckResult, CheckStatus, Finding, Library, Node, Severity, Status};
+use crate::model::{Bundle, CheckResult, CheckStatus, Command, Finding, Library, Node, Severity, Status};
 use crate::text::{name_parts, printable};
 
 /// While they pass they share one row, so that a healthy node fits one screen.
@@ -29,7 +29,7 @@ pub fn render(bundle: &Bundle, saved_as: Option<&str>) -> String {
     }
     lines.extend(pasted::section(bundle));
     lines.extend(bundle.fleet.iter().flat_map(fleet::section));
-    if bundle.command == crate::rules::settings::COMMAND {
+    if bundle.command == Command::Env {
         lines.extend(bundle.nodes.iter().take(1).flat_map(|node| settings::render(&node.facts)));
     }
     lines.extend(match bundle.cluster {
@@ -101,7 +101,7 @@ fn explain(bundle: &Bundle, finding: &Finding) -> Vec<String> {
     let mut lines = vec![format!(
         "{} {}: {}",
         paint(finding.severity.into(), &label),
-        printable(&finding.rule),
+        printable(&finding.rule.to_string()),
         printable(&finding.message)
     )];
     lines.extend(finding.snippets.iter().flat_map(|shown| snippet::render(shown, finding.severity)));

@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 
-use crate::model::{Bundle, CheckResult, CheckStatus, LogEvent, Recognised, Sourced};
+use crate::model::{Bundle, CheckResult, CheckStatus, Command, LogEvent, Recognised, Sourced};
 use crate::text::{plural, printable};
 
 const MAX_ROWS: usize = 12;
@@ -27,7 +27,7 @@ pub fn section(bundle: &Bundle) -> Vec<String> {
 
 /// With the tables of several hosts, only the checks that found something, each once and with its hosts.
 pub fn checks(bundle: &Bundle) -> Vec<CheckResult> {
-    if bundle.command != "explain" || bundle.nodes.len() < 2 {
+    if bundle.command != Command::Explain || bundle.nodes.len() < 2 {
         return bundle.checks.clone();
     }
     super::cluster::checks(bundle).into_iter().filter(|check| check.status > CheckStatus::Pass).collect()

@@ -2,9 +2,9 @@
 
 use itertools::Itertools;
 
-use super::{ClusterScope, Row};
+use super::ClusterScope;
 use crate::analysis::compare::{digest, fleet};
-use crate::model::{Digest, Finding, Library, Node, Part, Severity};
+use crate::model::{CheckResult, Digest, Finding, Library, Node, Part, Severity};
 use crate::rules::CheckOutcome;
 use crate::rules::comparison::config_drift;
 
@@ -12,7 +12,7 @@ use crate::rules::comparison::config_drift;
 const PER_TASK: [&str; 9] =
     ["VISIBLE_DEVICES", "HOSTID", "DEBUG_FILE", "DUMP_FILE", "CACHE_PATH", "_DIRECTORY", "_UUID", "_ADDR", "CUDA_MPS_"];
 
-pub fn inspect(scope: &ClusterScope, findings: &mut Vec<Finding>) -> Option<Row> {
+pub fn inspect(scope: &ClusterScope, findings: &mut Vec<Finding>) -> Option<CheckResult> {
     let nodes = &scope.bundle.nodes;
     let digests = nodes.iter().map(|node| comparable(scope, node)).collect_vec();
     let model = |&index: &usize| digests[index].gpus.first().and_then(|gpu| gpu.name.as_ref());
@@ -36,7 +36,7 @@ pub fn inspect(scope: &ClusterScope, findings: &mut Vec<Finding>) -> Option<Row>
     }
     let text = if drifted.is_empty() { "alike on all nodes".into() } else { format!("differs on {}", drifted.len()) };
     let severity = (!drifted.is_empty()).then_some(Severity::Warn);
-    (nodes.len() > 1).then_some(Row { name: "node-software", outcome: CheckOutcome::Seen(text), severity })
+    CheckOutcome::Seen(text).result("node-software", severity).filter(|_| nodes.len() > 1)
 }
 
 fn comparable(scope: &ClusterScope, node: &Node) -> Digest {

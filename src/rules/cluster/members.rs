@@ -4,25 +4,27 @@ use std::collections::BTreeSet;
 
 use itertools::Itertools;
 
-use super::{ClusterScope, Row};
-use crate::analysis::cluster::blame::Blame;
+use super::ClusterScope;
 use crate::analysis::cluster::status::TrialStatus;
-use crate::model::{Action, Ending, Finding, Member, Outcome, Part, Presence, Severity, Stage, Trial};
+use crate::model::{
+    Action, CheckResult, Ending, Finding, Member, Outcome, Part, Presence, RuleId, Severity, Stage, Trial,
+};
 use crate::rules::CheckOutcome;
 use crate::rules::nccl::ranks_not_joined;
 use crate::rules::network::peer_unreachable;
+use crate::rules::rule::worst;
 use crate::rules::run::run_incomplete;
 use crate::text::some_of;
 
 const MAX_DETAILS: usize = 4;
 
-pub fn inspect(scope: &ClusterScope, blame: &Blame, findings: &mut Vec<Finding>) -> Row {
+pub fn inspect(scope: &ClusterScope, findings: &mut Vec<Finding>) -> Option<CheckResult> {
     let members = &scope.cluster.members;
     let mut found: Vec<_> = [absent(scope), lost(scope), stopped(scope, findings)].into_iter().flatten().collect();
     if findings.iter().chain(&found).all(|finding| finding.severity <= Severity::Warn) {
-        found.extend(untested(scope, blame));
+        found.extend(untested(scope));
     }
-    let severity = found.iter().map(|finding| finding.severity).max();
+    let severity = worst(&found);
     findings.extend(found);
     let joined = members.iter().filter(|member| member.presence != Presence::NeverJoined).count();
     let mut text = format!("{joined} of {} joined under {}", members.len(), scope.cluster.launcher);
@@ -35,7 +37,7 @@ pub fn inspect(scope: &ClusterScope, blame: &Blame, findings: &mut Vec<Finding>)
     } else {
         CheckOutcome::Seen(text)
     };
-    Row { name: "nodes", outcome, severity }
+    outcome.result("nodes", severity)
 }
 
 fn having<'a>(scope: &ClusterScope<'a>, test: fn(&Presence) -> bool) -> Option<Vec<(usize, &'a Member)>> {
@@ -89,7 +91,7 @@ fn stopped(scope: &ClusterScope, findings: &mut Vec<Finding>) -> Option<Finding>
             Part::Node(name) => scope.node(name).is_some_and(|(_, node)| node.ending != Some(Ending::Finished)),
             _ => false,
         };
-        let own = findings.extract_if(.., |it| it.rule == run_incomplete::RULE.id && it.subjects.iter().any(was_cut));
+        let own = findings.extract_if(.., |it| it.rule == RuleId::RunIncomplete && it.subjects.iter().any(was_cut));
         let own = own.collect_vec().into_iter().take(MAX_DETAILS);
         return Some(own.fold(incomplete(message), |finding, own| {
             finding.detail(format!("{}: {}", some_of(&own.subjects), own.message)).citing(own.evidence)
@@ -101,13 +103,13 @@ fn stopped(scope: &ClusterScope, findings: &mut Vec<Finding>) -> Option<Finding>
 }
 
 /// The last guard against a pass for a node or a rail that carried nothing.
-fn untested(scope: &ClusterScope, blame: &Blame) -> Option<Finding> {
+fn untested(scope: &ClusterScope) -> Option<Finding> {
     let cluster = scope.cluster;
     if !scope.bundle.request.wants(Stage::Nccl) || cluster.members.len() < 2 {
         return None;
     }
     let places = |trial: &Trial| trial.members.iter().map(|&member| (member, trial.rail)).collect_vec();
-    let decided = blame.trials().filter(|(_, status)| **status != TrialStatus::Void);
+    let decided = scope.blame.trials().filter(|(_, status)| **status != TrialStatus::Void);
     let tested: BTreeSet<_> = decided.flat_map(|(trial, _)| places(trial)).collect();
     let wanted = (0..cluster.members.len()).map(|member| (member, None)).chain(cluster.trials.iter().flat_map(places));
     let missed =

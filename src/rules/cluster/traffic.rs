@@ -3,13 +3,15 @@
 use std::collections::BTreeSet;
 
 use super::cases::{Case, cases};
-use super::{Row, cite_trial};
+use super::cite_trial;
 use crate::analysis::cluster::blame::Blame;
 use crate::analysis::cluster::expect::{expectation, figure};
 use crate::analysis::cluster::status::{Slowness, TrialStatus, went_wrong};
 use crate::model::{
-    Action, Finding, LogEvent, MemberResult, Outcome, Part, Purpose, Severity, TrafficPath, Trial, TrialKind,
+    Action, CheckResult, Finding, LogEvent, MemberResult, Outcome, Part, Purpose, RuleId, Severity, TrafficPath, Trial,
+    TrialKind,
 };
+use crate::rules::log_events::usual_subject;
 use crate::rules::nccl::{collective_timeout, nccl_error};
 use crate::rules::run::worker_crash;
 use crate::rules::traffic::{data_corruption, low_bandwidth};
@@ -20,7 +22,7 @@ const MAX_CITED: usize = 16;
 const NETWORK_STEP: &str =
     "Check the cables, the switch ports and their error counters, then the adapters' PCIe links.";
 
-pub fn inspect(blame: &Blame, findings: &mut Vec<Finding>) -> Vec<Row> {
+pub fn inspect(blame: &Blame, findings: &mut Vec<Finding>) -> Vec<CheckResult> {
     let mut overall = None;
     for case in cases(blame) {
         let Some(found) = finding(blame, &case) else { continue };
@@ -114,16 +116,16 @@ fn broken(blame: &Blame, case: &Case, trial: &Trial) -> Option<Finding> {
         found
     };
     let one_node = case.subjects.len() == 1 && case.subjects != [Part::Fabric];
-    Some(found.about(rule.usual_subject.clone().filter(|_| !one_node)))
+    Some(found.about(usual_subject(&rule.id).filter(|_| !one_node)))
 }
 
 /// A log line that says more than that NCCL failed.
 fn cause(sent: &MemberResult) -> Option<&LogEvent> {
-    let names_a_cause = |event: &&LogEvent| event.rule.as_ref().is_some_and(|rule| rule != nccl_error::RULE.id);
+    let names_a_cause = |event: &&LogEvent| event.rule.as_ref().is_some_and(|rule| *rule != RuleId::NcclError);
     sent.log_events.iter().filter(names_a_cause).find(|event| event.severity == Some(Severity::Fail))
 }
 
-fn row(blame: &Blame, kind: TrialKind, name: &'static str, overall: Option<Severity>) -> Option<Row> {
+fn row(blame: &Blame, kind: TrialKind, name: &'static str, overall: Option<Severity>) -> Option<CheckResult> {
     let cluster = blame.cluster;
     let of_kind = |(trial, status): &(&Trial, &TrialStatus)| {
         trial.kind == kind && trial.purpose == Purpose::Measure && **status != TrialStatus::Void
@@ -155,5 +157,5 @@ fn row(blame: &Blame, kind: TrialKind, name: &'static str, overall: Option<Sever
     if bad > 0 {
         text += &if overall.is_some() { format!("; {bad} of {} bad", trials.len()) } else { "; retest passed".into() };
     }
-    Some(Row { name, outcome: CheckOutcome::Seen(text), severity: overall.filter(|_| bad > 0) })
+    CheckOutcome::Seen(text).result(name, overall.filter(|_| bad > 0))
 }

@@ -4,14 +4,17 @@ use std::collections::{BTreeMap, HashMap};
 
 use itertools::Itertools;
 
-use super::{ClusterScope, Row, cite_trial, on_every_node_alike};
+use super::{ClusterScope, cite_trial};
 use crate::analysis::cluster::expect::{figure, spans_hosts};
-use crate::model::{Cluster, Facts, Finding, Member, NicKind, Part, Rail, Severity, TaskRank, TrafficPath, Transport};
-use crate::rules::CheckOutcome;
+use crate::model::{
+    CheckResult, Cluster, Facts, Finding, Member, NicKind, Part, Rail, Severity, TaskRank, TrafficPath, Transport,
+};
 use crate::rules::network::{gdr_unavailable, ib_port_down, socket_fallback};
+use crate::rules::rule::worst;
+use crate::rules::{CheckOutcome, merge};
 use crate::text::some_of;
 
-pub fn inspect(scope: &ClusterScope, findings: &mut Vec<Finding>) -> Option<Row> {
+pub fn inspect(scope: &ClusterScope, findings: &mut Vec<Finding>) -> Option<CheckResult> {
     let cluster = scope.cluster;
     // Each member's first trial that got far enough to tell.
     let mut used: BTreeMap<TaskRank, (usize, &Transport)> = BTreeMap::new();
@@ -27,7 +30,7 @@ pub fn inspect(scope: &ClusterScope, findings: &mut Vec<Finding>) -> Option<Row>
     if !spans_hosts(cluster, used.keys().copied()) {
         let outcome =
             CheckOutcome::Skipped("the tasks are all on one host, so no network between hosts was tested".into());
-        return (!used.is_empty()).then_some(Row { name: "transport", outcome, severity: None });
+        return outcome.result("transport", None).filter(|_| !used.is_empty());
     }
     let (none, staged) = (Facts::default(), staged_rails(cluster));
     let judge = |(&rank, &(index, transport)): (&TaskRank, &(usize, &Transport))| {
@@ -49,14 +52,14 @@ pub fn inspect(scope: &ClusterScope, findings: &mut Vec<Finding>) -> Option<Row>
         };
         Some(found.about([Part::Within(member.name.clone(), Box::new(Part::Config))]).citing([cite_trial(index)]))
     };
-    let mut found = on_every_node_alike(used.iter().filter_map(judge).collect(), used.len());
+    let mut found = merge::repeats_in_a_job(used.iter().filter_map(judge).collect(), used.len());
     for finding in &mut found {
         finding.details.extend(finding.measured.map(|speed| format!("bus bandwidth was {speed:.1} GB/s")));
     }
-    let severity = found.iter().map(|finding| finding.severity).max();
+    let severity = worst(&found);
     findings.append(&mut found);
     let text = used.values().map(|(_, transport)| describe(transport)).unique().join("; ");
-    Some(Row { name: "transport", outcome: CheckOutcome::Seen(text), severity })
+    CheckOutcome::Seen(text).result("transport", severity)
 }
 
 /// The trials in which an adapter beside its GPU went without GPUDirect RDMA. Among the other rails it would not show.

@@ -4,15 +4,16 @@ use std::collections::BTreeMap;
 
 use itertools::Itertools;
 
-use super::{ClusterScope, Row};
+use super::ClusterScope;
 use crate::analysis::adapters::data_ports;
-use crate::model::{Finding, Library, Nic, Node, Part, Severity, Sourced, stats};
+use crate::model::{CheckResult, Finding, Library, Nic, Node, Part, Severity, Sourced, stats};
 use crate::rules::CheckOutcome;
 use crate::rules::nccl::nccl_version_mismatch;
 use crate::rules::network::ib_port_down::{down_finding, slow_finding};
+use crate::rules::rule::worst;
 use crate::text::some_of;
 
-pub fn nccl_versions(scope: &ClusterScope, findings: &mut Vec<Finding>) -> Option<Row> {
+pub fn nccl_versions(scope: &ClusterScope, findings: &mut Vec<Finding>) -> Option<CheckResult> {
     let version = |node: &Node| node.facts.library(Library::NCCL)?.version.clone();
     let known = scope.bundle.nodes.iter().enumerate().filter_map(|(index, node)| Some((version(node)?, (index, node))));
     let by_count = known.into_group_map().into_iter().sorted_by_key(|(version, nodes)| (nodes.len(), version.clone()));
@@ -33,11 +34,11 @@ pub fn nccl_versions(scope: &ClusterScope, findings: &mut Vec<Finding>) -> Optio
         finding.evidence.extend(nodes.map(|(index, _)| format!("/nodes/{index}/facts/libraries")));
         findings.push(finding);
     }
-    Some(Row { name: "nccl-version", outcome, severity: (!others.is_empty()).then_some(Severity::Fail) })
+    outcome.result("nccl-version", (!others.is_empty()).then_some(Severity::Fail))
 }
 
 /// Twins have the same server model and the same adapters, so they are most likely cabled alike.
-pub fn ports(scope: &ClusterScope, findings: &mut Vec<Finding>) -> Option<Row> {
+pub fn ports(scope: &ClusterScope, findings: &mut Vec<Finding>) -> Option<CheckResult> {
     let mut same_ports: BTreeMap<_, Vec<(usize, &Sourced<Nic>)>> = BTreeMap::new();
     let mut builds = BTreeMap::new();
     for (index, node) in scope.bundle.nodes.iter().enumerate() {
@@ -49,7 +50,7 @@ pub fn ports(scope: &ClusterScope, findings: &mut Vec<Finding>) -> Option<Row> {
             same_ports.entry((build, &nic.name, nic.port)).or_default().push((index, nic));
         }
     }
-    let mut severity = None;
+
     for twins in same_ports.values() {
         let up = twins.iter().filter(|(_, nic)| nic.up == Some(true)).collect_vec();
         let rates = || up.iter().filter_map(|(_, nic)| nic.rate_gbit_s);
@@ -65,19 +66,9 @@ pub fn ports(scope: &ClusterScope, findings: &mut Vec<Finding>) -> Option<Row> {
                 _ => continue,
             };
             let subject = Part::Within(scope.bundle.nodes[index].name.clone(), Box::new(Part::Nic(nic.name.clone())));
-            severity = severity.max(Some(found.severity));
-            replace_milder(findings, found.about([subject]).citing([format!("/nodes/{index}/facts/nics")]));
+            findings.push(found.about([subject]).citing([format!("/nodes/{index}/facts/nics")]));
         }
     }
     let outcome = CheckOutcome::Seen("compared with those of twin nodes".into());
-    same_ports.values().any(|twins| twins.len() > 1).then_some(Row { name: "twin-ports", outcome, severity })
-}
-
-/// The node may have noticed the same port by itself.
-fn replace_milder(findings: &mut Vec<Finding>, new: Finding) {
-    match findings.iter_mut().find(|old| old.rule == new.rule && old.subjects == new.subjects) {
-        Some(old) if old.severity < new.severity => *old = new,
-        Some(_) => {}
-        None => findings.push(new),
-    }
+    outcome.result("twin-ports", worst(findings)).filter(|_| same_ports.values().any(|twins| twins.len() > 1))
 }

@@ -5,19 +5,18 @@ use itertools::Itertools;
 use super::{check, cite_node, with_details};
 use crate::analysis::compare::baseline::Comparison;
 use crate::analysis::compare::digest::{DRIVER, slows_the_network};
-use crate::model::{Action, Bundle, Change, CheckResult, Finding, Fleet, Library, Part, Severity};
+use crate::model::{Action, Bundle, Change, CheckResult, Finding, Fleet, Library, Part, RuleId, Severity};
 use crate::rules::Rule;
 use crate::text::{plural, some_of};
 
 pub static RULE: Rule = Rule {
-    id: "config-drift",
+    id: RuleId::ConfigDrift,
     summary: "Software or settings differ from the baseline's, or between like nodes",
     explanation: "The driver, the libraries loaded, firmware, the kernel and its command line, the settings and the \
         topology file are compared. Against a baseline a change only informs, unless NCCL has lost RDMA or GPUDirect \
         RDMA. In a fleet or a cluster it warns, since it makes failures depend on where a job lands.",
     next_steps: &["Bring the nodes in line with the others, or finish the roll-out that they are part of."],
     action: Action::FixConfig,
-    usual_subject: None,
     checks: &[],
 };
 

@@ -3,12 +3,12 @@ use itertools::Itertools;
 use super::{check, cite_node, with_details};
 use crate::analysis::compare::blame;
 use crate::analysis::compare::fleet::MIN_NODES;
-use crate::model::{Action, CheckResult, CheckStatus, Finding, Fleet, FleetNode, Part, Severity};
+use crate::model::{Action, CheckResult, CheckStatus, Finding, Fleet, FleetNode, Part, RuleId, Severity};
 use crate::rules::Rule;
 use crate::text::plural;
 
 pub static RULE: Rule = Rule {
-    id: "fleet-outlier",
+    id: RuleId::FleetOutlier,
     summary: "A node is slower than its like, or has fewer parts",
     explanation: "Each figure is compared with the median of the same figure on like hardware. A node stands out when \
         it is worse by more than `--tolerance`, its own noise, and 3.5 times the spread between the nodes. A job runs \
@@ -18,7 +18,6 @@ pub static RULE: Rule = Rule {
         "If it is still slower, compare the BIOS settings and cooling of the two, then have the named part checked.",
     ],
     action: Action::Retry,
-    usual_subject: None,
     checks: &[],
 };
 

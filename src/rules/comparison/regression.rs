@@ -3,12 +3,12 @@ use itertools::Itertools;
 use super::{is_of_several, name_of, with_details};
 use crate::analysis::compare::baseline::Comparison;
 use crate::analysis::compare::{blame, shortfall};
-use crate::model::{Action, Baseline, Bundle, Finding, GpuId, Part, Severity, Shortfall};
+use crate::model::{Action, Baseline, Bundle, Finding, GpuId, Part, RuleId, Severity, Shortfall};
 use crate::rules::Rule;
 use crate::text::plural;
 
 pub static RULE: Rule = Rule {
-    id: "regression",
+    id: RuleId::Regression,
     summary: "The node is worse than its baseline",
     explanation: "Something fails that did not, a GPU, a link or a port is lost, or a figure fell by more than both \
         `--tolerance` and the noise of the two runs. A figure can regress and still be above the floor of its link.",
@@ -18,14 +18,13 @@ pub static RULE: Rule = Rule {
         "If the difference is intended, keep this run's bundle as the new baseline.",
     ],
     action: Action::FixConfig,
-    usual_subject: None,
     checks: &[],
 };
 
 pub const CHECK: &str = "baseline";
 
 /// A failure that the baseline did not have: its rule, and its parts.
-type NewFailure<'a> = (&'a str, Vec<Part>);
+type NewFailure<'a> = (&'a RuleId, Vec<Part>);
 
 /// One finding for each node that got worse. `own` holds what the run shows without its baseline.
 pub fn inspect(bundle: &Bundle, baseline: &Baseline, comparisons: &[Comparison], own: &[Finding]) -> Vec<Finding> {
@@ -59,7 +58,7 @@ fn new_failures<'a>(
         let parts = failure.subjects.iter().filter_map(|part| within(name, comparison, bundle, part)).collect_vec();
         let here =
             !parts.is_empty() || (failure.subjects.is_empty() && comparison.node.is_none() == is_of_several(bundle));
-        (here && !failed_before(baseline, comparison, &failure.rule, &parts)).then_some((failure.rule.as_str(), parts))
+        (here && !failed_before(baseline, comparison, &failure.rule, &parts)).then_some((&failure.rule, parts))
     };
     own.iter().filter(|finding| finding.severity == Severity::Fail).filter_map(if_new).collect()
 }
@@ -110,7 +109,7 @@ fn within(name: Option<&str>, comparison: &Comparison, bundle: &Bundle, part: &P
     }
 }
 
-fn failed_before(baseline: &Baseline, comparison: &Comparison, rule: &str, parts: &[Part]) -> bool {
+fn failed_before(baseline: &Baseline, comparison: &Comparison, rule: &RuleId, parts: &[Part]) -> bool {
     let counterpart = comparison.counterpart.and_then(|index| baseline.nodes.get(index)).map(|node| &node.name);
     let rename = |id: GpuId| comparison.renamed.get(&id).copied().unwrap_or(id);
     let as_now = |part: &Part| match part {
@@ -118,7 +117,7 @@ fn failed_before(baseline: &Baseline, comparison: &Comparison, rule: &str, parts
         Part::Within(_, inner) => Some((**inner).clone()),
         _ => Some(part.clone()),
     };
-    let same_rule = baseline.failures.iter().filter(|failure| failure.rule == rule).collect_vec();
+    let same_rule = baseline.failures.iter().filter(|failure| failure.rule == *rule).collect_vec();
     let before = same_rule.iter().flat_map(|failure| &failure.subjects).filter_map(as_now).collect_vec();
     let covers = |old: &Part, part: &Part| match old {
         Part::Gpu(id) => Part::Gpu(rename(*id)).covers(part),

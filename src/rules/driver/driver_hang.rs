@@ -1,8 +1,8 @@
-use crate::model::{Action, Finding, Outcome};
+use crate::model::{Action, Finding, Outcome, RuleId};
 use crate::rules::{Check, CheckOutcome, Rule, Scope, worker_failure};
 
 pub static RULE: Rule = Rule {
-    id: "driver-hang",
+    id: RuleId::DriverHang,
     summary: "A driver call never returned",
     explanation: "A worker made no progress in NVML, CUDA start-up or a copy for longer than the limit. Any stall outside NCCL counts.",
     next_steps: &[
@@ -10,7 +10,6 @@ pub static RULE: Rule = Rule {
         "Reset the GPU or reboot, and run again. If it returns after a driver upgrade, try the earlier driver.",
     ],
     action: Action::Reset,
-    usual_subject: None,
     checks: &[Check { name: "driver-calls", run: inspect }],
 };
 

@@ -1,9 +1,9 @@
-use crate::model::{Action, Finding, Part, Severity};
+use crate::model::{Action, Finding, Part, RuleId, Severity};
 use crate::rules::status::cuda_failure;
 use crate::rules::{Check, CheckOutcome, Rule, Scope};
 
 pub static RULE: Rule = Rule {
-    id: "driver-library-mismatch",
+    id: RuleId::DriverLibraryMismatch,
     summary: "The driver's libraries and kernel module differ in version",
     explanation: "NVML returns error 18, or CUDA 803 or 804. This follows an upgrade without a reboot, or comes from \
         driver libraries baked into a container, such as those of cuda-compat.",
@@ -11,7 +11,6 @@ pub static RULE: Rule = Rule {
         "Reboot. If it persists, rebuild the module and initramfs, or remove driver libraries from the container.",
     ],
     action: Action::Reset,
-    usual_subject: Some(Part::Driver),
     checks: &[Check { name: "driver-libraries", run }],
 };
 

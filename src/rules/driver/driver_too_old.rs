@@ -1,15 +1,14 @@
-use crate::model::{Action, Finding, Part, Severity, VendorError};
+use crate::model::{Action, Finding, Part, RuleId, Severity, VendorError};
 use crate::rules::status::cuda_failure;
 use crate::rules::{Check, CheckOutcome, Rule, Scope};
 
 pub static RULE: Rule = Rule {
-    id: "driver-too-old",
+    id: RuleId::DriverTooOld,
     summary: "The driver is too old for the software",
     explanation: "NCCL or the application was built for a newer CUDA than the driver supports. fabcheck itself needs \
         driver 525 or later.",
     next_steps: &["Update the driver, or use a build for the older CUDA."],
     action: Action::FixConfig,
-    usual_subject: Some(Part::Driver),
     checks: &[Check { name: "driver-version", run }],
 };
 

@@ -1,17 +1,16 @@
-use crate::model::{Action, Driver, Finding, Job, Origin, Part, Severity, VendorError};
+use crate::model::{Action, Driver, Finding, Job, Origin, Part, RuleId, Severity, VendorError};
 use crate::rules::status::cuda_failure;
 use crate::rules::{Check, CheckOutcome, Rule, Scope};
 use crate::text::plural;
 
 pub static RULE: Rule = Rule {
-    id: "no-cuda-device",
+    id: RuleId::NoCudaDevice,
     summary: "CUDA sees no GPU",
     explanation: "With no GPU on the machine, or none granted to this process, nothing can be tested: that is \
         inconclusive. It fails if the PCI bus has GPUs and no driver is loaded, or if NVML lists GPUs and CUDA cannot \
         start on them.",
     next_steps: &["Check that `nvidia-smi` lists the GPUs, and that the container or job was granted some."],
     action: Action::FixConfig,
-    usual_subject: Some(Part::Driver),
     checks: &[Check { name: "cuda-devices", run }],
 };
 

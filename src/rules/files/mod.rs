@@ -12,8 +12,7 @@ use crate::text::first_of;
 
 pub static AREA: Area = Area { title: "Files", rules: &[&topo_file::RULE, &topo_stale::RULE] };
 
-/// It judges a file alone, whatever else is wrong with the machine that it is compared with.
-pub const COMMAND: &str = "topo lint";
+/// The checks that `topo lint` makes. It judges a file alone, whatever else is wrong with the machine.
 pub const CHECKS: &[&str] = &["topo-file", "topo-match"];
 /// This source is unavailable if a comparison was asked for and the machine showed nothing.
 pub const NO_MACHINE: &str = "machine to compare with";

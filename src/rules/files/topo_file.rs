@@ -1,13 +1,13 @@
 use super::{MAX_SNIPPETS, flat_vm};
-use crate::model::{Action, Facts, Finding, Part, Role, Severity, Sourced, TopologyFile};
+use crate::model::{Action, Command, Facts, Finding, Part, Role, RuleId, Severity, Sourced, TopologyFile};
 use crate::parse::topology::{
     Dialect, Effect, Group, Lint, {self},
 };
-use crate::rules::{Check, CheckOutcome, Rule, Scope, settings};
+use crate::rules::{Check, CheckOutcome, Rule, Scope};
 use crate::text::plural;
 
 pub static RULE: Rule = Rule {
-    id: "topo-file",
+    id: RuleId::TopoFile,
     summary: "NCCL will miss, reject or misread the topology file",
     explanation: "NCCL loads the file that NCCL_TOPO_FILE names, or else \
         /var/run/nvidia-topologyd/virtualTopology.xml. Its reader is not an XML parser: a tab, a no-break space or a \
@@ -16,7 +16,6 @@ pub static RULE: Rule = Rule {
         RDMA adapters but no PCIe switches and has no file, since NCCL will not use GPUDirect RDMA there.",
     next_steps: &["Run `fabcheck topo lint FILE` to see each fault with its line, and add `--fix` to mend them."],
     action: Action::FixConfig,
-    usual_subject: Some(Part::Config),
     checks: &[Check { name: "topo-file", run }],
 };
 
@@ -27,7 +26,7 @@ fn run(scope: &Scope, findings: &mut Vec<Finding>) -> CheckOutcome {
     // `env` asks only whether the setting in force leads to a file.
     let source = scope.facts.setting(TopologyFile::SETTING).map(|setting| &setting.source);
     let is_named = source.is_some() && source == file.named_by.as_ref();
-    if scope.bundle.command == settings::COMMAND && (file.unread.is_none() || !is_named) {
+    if scope.bundle.command == Command::Env && (file.unread.is_none() || !is_named) {
         return CheckOutcome::Unlisted;
     }
     let dialect = Dialect(scope.facts.nccl_version());

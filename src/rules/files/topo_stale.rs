@@ -2,7 +2,7 @@ use itertools::Itertools;
 
 use super::comparison::{FileAndMachine, Mark};
 use super::{NO_MACHINE, ports_in_use, some_of, vf_merging};
-use crate::model::{Action, BusId, CpuSet, Facts, Finding, GpuId, Nic, Part, PciTree, Role, Severity};
+use crate::model::{Action, BusId, CpuSet, Facts, Finding, GpuId, Nic, Part, PciTree, Role, RuleId, Severity};
 use crate::parse::topology::{
     Dialect, Element, {self},
 };
@@ -11,7 +11,7 @@ use crate::rules::{Check, CheckOutcome, Rule, Scope};
 use crate::text::plural;
 
 pub static RULE: Rule = Rule {
-    id: "topo-stale",
+    id: RuleId::TopoStale,
     summary: "The topology file does not match the machine",
     explanation: "NCCL finds each GPU and adapter in the file by its bus id. It drops entries that match nothing and \
         places unlisted devices by what sysfs shows, both without a message. A file for another instance type or an \
@@ -22,7 +22,6 @@ pub static RULE: Rule = Rule {
         "Compare the two with `fabcheck topo show FILE` and `fabcheck topo show`.",
     ],
     action: Action::FixConfig,
-    usual_subject: Some(Part::Config),
     checks: &[Check { name: "topo-match", run }],
 };
 

@@ -1,17 +1,16 @@
 use std::cmp::Ordering;
 
-use crate::model::{Action, Finding, Severity};
+use crate::model::{Action, Finding, RuleId, Severity};
 use crate::rules::{Check, CheckOutcome, Rule, Scope};
 use crate::text::plural;
 
 pub static RULE: Rule = Rule {
-    id: "gpu-count",
+    id: RuleId::GpuCount,
     summary: "The number of GPUs is not the expected one",
     explanation: "`--expect-gpus` counts the GPUs that this process can use, whatever `--gpus` picks from them. A \
         policy counts those on the bus.",
     next_steps: &["Compare `nvidia-smi -L` with `lspci -d 10de:`, and power cycle the node if a GPU is missing."],
     action: Action::Repair,
-    usual_subject: None,
     checks: &[Check { name: "gpu-count", run }],
 };
 

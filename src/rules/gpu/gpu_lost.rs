@@ -1,16 +1,15 @@
 use super::gpu_needs_reset::asks_for_reset;
-use crate::model::{Action, Finding, GpuId, Origin, Part, Severity, VendorError};
+use crate::model::{Action, Finding, GpuId, Origin, Part, RuleId, Severity, VendorError};
 use crate::rules::status::{Hit, finding_about, gpu_ids};
 use crate::rules::{Check, CheckOutcome, Rule, Scope};
 
 pub static RULE: Rule = Rule {
-    id: "gpu-lost",
+    id: RuleId::GpuLost,
     summary: "A GPU has fallen off the bus",
     explanation: "The driver counts the GPU but cannot reach it or start it. A GPU that is only on the PCI bus is not \
         lost: a container or a job sees the others' there too.",
     next_steps: &["Power cycle the node. If it returns, check power, cooling and seating, then replace the GPU."],
     action: Action::Repair,
-    usual_subject: None,
     checks: &[Check { name: "gpus", run }],
 };
 

@@ -1,17 +1,16 @@
-use crate::model::{Action, Finding, GpuState, MemoryHealth, Part, Severity, Sourced};
+use crate::model::{Action, Finding, GpuState, MemoryHealth, Part, RuleId, Severity, Sourced};
 use crate::rules::status::{Hit, before, cuda_failure, finding_about, latest};
 use crate::rules::{Check, CheckOutcome, Rule, Scope};
 use crate::text::plural;
 
 pub static RULE: Rule = Rule {
-    id: "gpu-memory-error",
+    id: RuleId::GpuMemoryError,
     summary: "A GPU's memory has errors",
     explanation: "It fails on an uncorrectable error during the run, on a row that waits to be remapped, and on one \
         that could not be. Uncorrectable errors from before the run, with nothing pending, warn. Rows that were \
         remapped are repaired, and are not a fault.",
     next_steps: &["Reset the GPU to apply pending remaps. Replace it if new rows keep failing."],
     action: Action::Reset,
-    usual_subject: None,
     checks: &[Check { name: "gpu-memory", run }],
 };
 

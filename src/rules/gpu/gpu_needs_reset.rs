@@ -1,18 +1,17 @@
 use super::gpu_lost::errors;
 use crate::model::{
-    Action, Api, Attempt, Finding, GpuId, GpuIndex, Job, Origin, Outcome, Purpose, Severity, VendorError,
+    Action, Api, Attempt, Finding, GpuId, GpuIndex, Job, Origin, Outcome, Purpose, RuleId, Severity, VendorError,
 };
 use crate::rules::status::{Hit, findings_from, gpu_ids, latest};
 use crate::rules::{Check, CheckOutcome, Rule, Scope};
 
 pub static RULE: Rule = Rule {
-    id: "gpu-needs-reset",
+    id: RuleId::GpuNeedsReset,
     summary: "A GPU does not work until it is reset",
     explanation: "The driver asks for a recovery action, or a GPU that had worked failed a one-GPU test after a worker \
         on it was killed.",
     next_steps: &["Drain the node, then reset the GPU with `nvidia-smi -r` or reboot."],
     action: Action::Reset,
-    usual_subject: None,
     checks: &[Check { name: "gpu-recovery", run }],
 };
 

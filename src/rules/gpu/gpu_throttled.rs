@@ -1,11 +1,11 @@
 use itertools::Itertools;
 
-use crate::model::{Action, Finding, GpuState, Moment, Severity, Sourced};
+use crate::model::{Action, Finding, GpuState, Moment, RuleId, Severity, Sourced};
 use crate::rules::status::{Hit, findings_from};
 use crate::rules::{Check, CheckOutcome, Rule, Scope};
 
 pub static RULE: Rule = Rule {
-    id: "gpu-throttled",
+    id: RuleId::GpuThrottled,
     summary: "A GPU slowed its clocks under load",
     explanation: "Heat, a hardware slowdown or the power supply's brake held the clocks down. Idling and the ordinary \
         power cap do not count. Copies draw less power than training, so a GPU that passes may still throttle there.",
@@ -13,7 +13,6 @@ pub static RULE: Rule = Rule {
         "Check the fans, the coolant and the power supplies; `nvidia-smi -q -d TEMPERATURE,PERFORMANCE` shows more.",
     ],
     action: Action::Repair,
-    usual_subject: None,
     checks: &[Check { name: "clocks", run }],
 };
 

@@ -1,13 +1,12 @@
-use crate::model::{Action, Finding, Unavailable};
+use crate::model::{Action, Finding, RuleId, Unavailable};
 use crate::rules::{Check, CheckOutcome, Rule, Scope};
 
 pub static RULE: Rule = Rule {
-    id: "gpu-xid",
+    id: RuleId::GpuXid,
     summary: "The driver logged an Xid error",
     explanation: "An Xid with no better rule.",
     next_steps: &["Look the code up in NVIDIA's Xid catalogue, reset the GPU and run again."],
     action: Action::Reset,
-    usual_subject: None,
     checks: &[Check { name: "kernel-log", run }],
 };
 

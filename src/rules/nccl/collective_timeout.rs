@@ -1,16 +1,15 @@
 use crate::analysis::incident::{Incident, Symptom};
-use crate::model::{Action, Finding, Outcome, Severity};
+use crate::model::{Action, Finding, Outcome, RuleId, Severity};
 use crate::rules::{Check, CheckOutcome, Rule, Scope, incident, worker_failure};
 
 pub static RULE: Rule = Rule {
-    id: "collective-timeout",
+    id: RuleId::CollectiveTimeout,
     summary: "A collective never finished",
     explanation: "Any stall in NCCL: start-up, a collective or teardown. A live run then reruns subsets to find the smallest set of GPUs that still fails, and tries settings on it.",
     next_steps: &[
         "Run `fabcheck run` on each node of the job. If they pass, look for a rank that died or made another call.",
     ],
     action: Action::Reset,
-    usual_subject: None,
     checks: &[Check { name: "nccl-calls", run: inspect }],
 };
 

@@ -1,12 +1,11 @@
-use crate::model::{Action, Part};
+use crate::model::{Action, RuleId};
 use crate::rules::Rule;
 
 pub static RULE: Rule = Rule {
-    id: "duplicate-gpu",
+    id: RuleId::DuplicateGpu,
     summary: "Two ranks use one GPU",
     explanation: "NCCL needs a GPU of its own for each rank.",
     next_steps: &["Start one rank for each GPU, and choose the device by local rank."],
     action: Action::FixConfig,
-    usual_subject: Some(Part::Config),
     checks: &[],
 };

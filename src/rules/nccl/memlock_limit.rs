@@ -1,10 +1,10 @@
-use crate::model::{Action, Finding, NicKind, Part, Severity};
+use crate::model::{Action, Finding, NicKind, Part, RuleId, Severity};
 use crate::parse::input::MIB;
 use crate::rules::settings::{are_complete, verbs_ports, when_asked};
 use crate::rules::{Check, CheckOutcome, Rule, Scope};
 
 pub static RULE: Rule = Rule {
-    id: "memlock-limit",
+    id: RuleId::MemlockLimit,
     summary: "The locked-memory limit is too low for RDMA",
     explanation: "An adapter's buffers count against `ulimit -l`, and registering them fails with \"Cannot allocate \
         memory\" once it is reached. A limit under 1 GiB warns where NCCL would use InfiniBand, RoCE or EFA, unless the \
@@ -14,7 +14,6 @@ pub static RULE: Rule = Rule {
         "Check `ulimit -l` inside the launched job, which may differ from the login shell's.",
     ],
     action: Action::FixConfig,
-    usual_subject: Some(Part::Config),
     checks: &[Check { name: CHECK, run }],
 };
 

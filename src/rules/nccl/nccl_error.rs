@@ -1,16 +1,15 @@
 use itertools::Itertools;
 
-use crate::model::{Action, Api, Finding, Outcome, Severity, Stage};
+use crate::model::{Action, Api, Finding, Outcome, RuleId, Severity, Stage};
 use crate::rules::{Check, CheckOutcome, Rule, Scope};
 use crate::text::plural;
 
 pub static RULE: Rule = Rule {
-    id: "nccl-error",
+    id: RuleId::NcclError,
     summary: "NCCL reported an error with no better rule",
     explanation: "The message is NCCL's own. The first warning in its log is usually the cause.",
     next_steps: &["Read the log from its first warning; `NCCL_DEBUG=INFO` gives the context."],
     action: Action::FixConfig,
-    usual_subject: None,
     checks: &[Check { name: "collectives", run: inspect }],
 };
 

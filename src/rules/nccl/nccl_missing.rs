@@ -1,8 +1,8 @@
-use crate::model::{Action, Finding, Library, Origin, Severity, Stage};
+use crate::model::{Action, Finding, Library, Origin, RuleId, Severity, Stage};
 use crate::rules::{Check, CheckOutcome, Rule, Scope};
 
 pub static RULE: Rule = Rule {
-    id: "nccl-missing",
+    id: RuleId::NcclMissing,
     summary: "libnccl was not found",
     explanation: "fabcheck looks at `--nccl-lib`, the loader's path and the active pip or conda environment, and never in the current folder.",
     next_steps: &[
@@ -10,7 +10,6 @@ pub static RULE: Rule = Rule {
         "To test without collectives, pass `--skip nccl`.",
     ],
     action: Action::FixConfig,
-    usual_subject: None,
     checks: &[Check { name: "libnccl", run: inspect }],
 };
 

@@ -1,13 +1,12 @@
-use crate::model::{Action, Part};
+use crate::model::{Action, RuleId};
 use crate::rules::Rule;
 
 pub static RULE: Rule = Rule {
-    id: "nccl-version-mismatch",
+    id: RuleId::NcclVersionMismatch,
     summary: "Ranks run different NCCL versions",
     explanation: "All ranks of a communicator need the same version. Newer releases refuse to start otherwise, and \
         older ones may hang. `cluster` names the nodes that differ from most, and tests the rest without them.",
     next_steps: &["Use one image or environment on all nodes. `fabcheck probe` shows which libnccl a node finds."],
     action: Action::FixConfig,
-    usual_subject: Some(Part::Config),
     checks: &[],
 };

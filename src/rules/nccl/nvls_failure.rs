@@ -1,8 +1,8 @@
-use crate::model::{Action, Part};
+use crate::model::{Action, RuleId};
 use crate::rules::Rule;
 
 pub static RULE: Rule = Rule {
-    id: "nvls-failure",
+    id: RuleId::NvlsFailure,
     summary: "NVLink SHARP does not work",
     explanation: "NVLS multicast fails, typically after the fabric manager was restarted without a GPU reset. Two GPUs work and three or more fail.",
     next_steps: &[
@@ -10,6 +10,5 @@ pub static RULE: Rule = Rule {
         "Until then NCCL_NVLS_ENABLE=0 avoids it, at some cost in all_reduce speed.",
     ],
     action: Action::Reset,
-    usual_subject: Some(Part::Fabric),
     checks: &[],
 };

@@ -1,10 +1,10 @@
-use crate::model::{Action, Finding, Part, Severity};
+use crate::model::{Action, Finding, Part, RuleId, Severity};
 use crate::parse::input::MIB;
 use crate::rules::settings::{are_complete, when_asked};
 use crate::rules::{Check, CheckOutcome, Rule, Scope};
 
 pub static RULE: Rule = Rule {
-    id: "shm-too-small",
+    id: RuleId::ShmTooSmall,
     summary: "/dev/shm is too small for NCCL",
     explanation: "Ranks on one node share buffers through /dev/shm, even with NVLink, and containers get 64 MiB by \
         default. With two GPUs or more, 32 MiB or less of free space for each GPU warns. It fails once NCCL has run out.",
@@ -13,7 +13,6 @@ pub static RULE: Rule = Rule {
         "If it is large but full, look for nccl-* files that killed jobs left behind.",
     ],
     action: Action::FixConfig,
-    usual_subject: Some(Part::Config),
     checks: &[Check { name: CHECK, run }],
 };
 

@@ -1,13 +1,13 @@
 use itertools::Itertools;
 
 use crate::analysis::links::{Links, avoids_nvlink, pairs};
-use crate::model::{Action, Finding, Part, Purpose, Severity};
+use crate::model::{Action, Finding, Part, Purpose, RuleId, Severity};
 use crate::parse::settings::integer;
 use crate::rules::settings::env_policy::asks_for;
 use crate::rules::{Check, CheckOutcome, Rule, Scope};
 
 pub static RULE: Rule = Rule {
-    id: "transport-fallback",
+    id: RuleId::TransportFallback,
     summary: "NCCL used a slower transport than the links allow",
     explanation: "NCCL's own log shows shared memory or the network between GPUs that NVLink connects.",
     next_steps: &[
@@ -15,7 +15,6 @@ pub static RULE: Rule = Rule {
         "Check that all ranks share one host name and one /dev/shm.",
     ],
     action: Action::FixConfig,
-    usual_subject: Some(Part::Config),
     checks: &[Check { name: "transport", run: inspect }],
 };
 

@@ -69,7 +69,7 @@ mod tests {
             (node.facts.nics[0].kind, node.facts.nics[1].rate_gbit_s) = (NicKind::Roce, Some(200.0));
             node.facts.add(Origin::Attempt(0), ResourceLimits::default());
             let mut bundle = bundle_of(vec![node]);
-            bundle.request.policy = Some(crate::parse::policy::parse("p", policy).unwrap());
+            bundle.request.policy = Some(crate::parse::policy::parse("p", policy, &["memlock"]).unwrap());
             judge(&Scope::new(&bundle, 0), &mut findings);
             assert_eq!(findings.first().map(|found| found.subjects.iter().join(" ")).as_deref(), blamed, "{policy}");
         }

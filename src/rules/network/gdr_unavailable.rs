@@ -1,9 +1,9 @@
 use super::logged_across_nodes;
-use crate::model::{Action, Facts, Finding, Part, Severity};
+use crate::model::{Action, Facts, Finding, Part, RuleId, Severity};
 use crate::rules::{Check, CheckOutcome, Rule, Scope};
 
 pub static RULE: Rule = Rule {
-    id: "gdr-unavailable",
+    id: RuleId::GdrUnavailable,
     summary: "GPUDirect RDMA is not used",
     explanation: "Network traffic is then staged through host memory, which can cost half of its speed. NCCL needs \
         nvidia_peermem or dma-buf, and must see the GPU and the adapter under one PCIe switch. A live run expects it \
@@ -13,7 +13,6 @@ pub static RULE: Rule = Rule {
         "In a VM, point NCCL_TOPO_FILE at the provider's topology file.",
     ],
     action: Action::FixConfig,
-    usual_subject: Some(Part::Config),
     checks: &[Check { name: "gpudirect", run }],
 };
 

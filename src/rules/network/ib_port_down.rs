@@ -3,12 +3,11 @@ use std::collections::BTreeMap;
 use itertools::Itertools;
 
 use crate::analysis::adapters::{data_ports, hca_list, is_near, port_name, takes_hca_list};
-use crate::model::{Action, Facts, Finding, Gpu, Nic, NicKind, Part, Severity, Sourced};
+use crate::model::{Action, Facts, Finding, Gpu, Nic, NicKind, Part, RuleId, Severity, Sourced};
 use crate::rules::{Check, CheckOutcome, Rule, Scope};
-use crate::text::some_of;
 
 pub static RULE: Rule = Rule {
-    id: "ib-port-down",
+    id: RuleId::IbPortDown,
     summary: "A network port is down, slow or flapping",
     explanation: "Covers InfiniBand, RoCE, EFA and Slingshot ports, but not those that only manage NVSwitches. Spare \
         ports are common, so one that is down fails only if the policy or NCCL_IB_HCA names it, if it went down during \
@@ -20,7 +19,6 @@ pub static RULE: Rule = Rule {
         "If the port is spare, leave it out of NCCL_IB_HCA.",
     ],
     action: Action::Repair,
-    usual_subject: None,
     checks: &[Check { name: "network-ports", run }],
 };
 
@@ -166,36 +164,6 @@ fn slow(scope: &Scope, ports: &[&Sourced<Nic>], nic: &Nic) -> Option<Finding> {
 pub fn slow_finding(nic: &Nic, rate: f64, usual: f64, others: &str) -> Finding {
     let message = format!("port {} runs at {rate} Gb/s, and {others} at {usual}", port_name(&nic.name, nic.port));
     RULE.finding(Severity::Warn, message).only_step(RULE.next_steps[0])
-}
-
-/// Makes one finding of the ports that are equally bad on the same nodes.
-pub fn join(findings: Vec<Finding>) -> Vec<Finding> {
-    let split = |part: &Part| match part {
-        Part::Within(node, inner) => (Some(node.clone()), (**inner).clone()),
-        _ => (None, part.clone()),
-    };
-    let (ports, mut joined): (Vec<_>, Vec<_>) = findings.into_iter().partition(|finding| finding.rule == RULE.id);
-    let likeness = |it: &Finding| (it.severity, it.subjects.iter().map(|part| split(part).0).dedup().collect_vec());
-    for (_, alike) in ports.into_iter().into_group_map_by(likeness).into_iter().sorted_by(|a, b| a.0.cmp(&b.0)) {
-        let others =
-            alike.iter().skip(1).flat_map(|finding| &finding.subjects).filter_map(|part| match split(part).1 {
-                Part::Nic(name) => Some(name),
-                _ => None,
-            });
-        let others = others.unique().collect_vec();
-        let add = |first: Finding, other: Finding| {
-            let mut first = first.detail(other.message).citing(other.evidence);
-            first.subjects = first.subjects.into_iter().chain(other.subjects).unique().collect();
-            first.details.extend(other.details);
-            first.next_steps = first.next_steps.into_iter().chain(other.next_steps).unique().collect();
-            first
-        };
-        joined.extend(alike.into_iter().reduce(add).map(|mut finding| {
-            finding.message.extend((!others.is_empty()).then(|| format!("; also at fault: {}", some_of(&others))));
-            finding
-        }));
-    }
-    joined
 }
 
 #[cfg(test)]

@@ -1,8 +1,8 @@
-use crate::model::{Action, Part};
+use crate::model::{Action, RuleId};
 use crate::rules::Rule;
 
 pub static RULE: Rule = Rule {
-    id: "net-plugin-missing",
+    id: RuleId::NetPluginMissing,
     summary: "NCCL's network plugin is missing",
     explanation: "NCCL reaches EFA and Slingshot only through the libfabric plugin (aws-ofi-nccl). Without it NCCL uses \
         TCP, or stops if NCCL_NET names the plugin's network. A plugin on some nodes only makes jobs hang.",
@@ -11,6 +11,5 @@ pub static RULE: Rule = Rule {
         "Set NCCL_NET=\"AWS Libfabric\", which turns the fallback into an error.",
     ],
     action: Action::FixConfig,
-    usual_subject: Some(Part::Config),
     checks: &[],
 };

@@ -3,16 +3,16 @@ use std::net::Ipv6Addr;
 use itertools::Itertools;
 
 use crate::analysis::adapters::port_name;
-use crate::model::{Action, Finding, Gid, NcclVersion, Nic, NicKind, Part, Severity};
+use crate::model::{Action, Command, Finding, Gid, NcclVersion, Nic, NicKind, RuleId, Severity};
 use crate::parse::settings::integer;
 use crate::rules::settings::note::{
     remark, {self},
 };
-use crate::rules::settings::{COMMAND, are_complete, verbs_ports, version, when_asked};
+use crate::rules::settings::{are_complete, verbs_ports, version, when_asked};
 use crate::rules::{Check, CheckOutcome, Rule, Scope};
 
 pub static RULE: Rule = Rule {
-    id: "roce-gid",
+    id: RuleId::RoceGid,
     summary: "The RoCE GID is not routable",
     explanation: "Across a router NCCL needs the RoCE v2 entry with the port's own address. That is often index 3, but \
         not in every container. From 2.21.5 NCCL finds the IPv4 entry by itself unless NCCL_IB_GID_INDEX is set; \
@@ -21,7 +21,6 @@ pub static RULE: Rule = Rule {
         "Set NCCL_IB_GID_INDEX to the routable RoCE v2 entry, or unset it on NCCL 2.21.5 and later; `show_gids` lists them.",
     ],
     action: Action::FixConfig,
-    usual_subject: Some(Part::Config),
     checks: &[Check { name: CHECK, run }],
 };
 
@@ -50,7 +49,7 @@ fn run(scope: &Scope, findings: &mut Vec<Finding>) -> CheckOutcome {
             None => "Give the port's interface an address, or leave the port out of NCCL_IB_HCA.".into(),
         };
         // Many servers have an Ethernet port that is never asked to do RoCE, and one subnet needs no router.
-        let is_the_fabric = ports.len() == all.len() && scope.bundle.command == COMMAND;
+        let is_the_fabric = ports.len() == all.len() && scope.bundle.command == Command::Env;
         let severity = if given.is_some() || is_the_fabric { Severity::Warn } else { Severity::Info };
         let note = match setting.filter(|_| given.is_some()) {
             Some(setting) => remark(severity, format!("picks {fault} on {on}"), fix).map(|it| it.on_value(setting)),

@@ -2,11 +2,11 @@ use itertools::Itertools;
 
 use super::{logged_across_nodes, net_plugin_missing};
 use crate::analysis::adapters::data_ports;
-use crate::model::{Action, Facts, Finding, NicKind, Part, Severity, Transport};
+use crate::model::{Action, Facts, Finding, NicKind, Part, RuleId, Severity, Transport};
 use crate::rules::{Check, CheckOutcome, Rule, Scope};
 
 pub static RULE: Rule = Rule {
-    id: "socket-fallback",
+    id: RuleId::SocketFallback,
     summary: "NCCL used TCP although RDMA hardware is there",
     explanation: "NCCL falls back to TCP without a warning when it cannot open the adapters, and the job then runs at a \
         fraction of its speed. Sockets are no fault within one node, or on a cluster that has only plain Ethernet.",
@@ -15,7 +15,7 @@ pub static RULE: Rule = Rule {
         "Set NCCL_NET=IB, which turns the fallback into an error.",
     ],
     action: Action::FixConfig,
-    usual_subject: Some(Part::Config),
+
     checks: &[Check { name: "nccl-network", run }],
 };
 
@@ -66,13 +66,13 @@ pub fn finding(facts: &Facts, kind: NicKind, severity: Severity) -> Finding {
 mod tests {
     use super::*;
     use crate::analysis::adapters::tests::bundle_of;
-    use crate::model::{Node, Origin};
+    use crate::model::{Node, Origin, RuleId};
 
     #[test]
     fn pasted_sockets_count_only_between_nodes_and_over_rdma_hardware() {
         for (device, nodes, rule) in [
-            ("ib0", None, Some("socket-fallback")),
-            ("hsn0", Some(2), Some("net-plugin-missing")),
+            ("ib0", None, Some(RuleId::SocketFallback)),
+            ("hsn0", Some(2), Some(RuleId::NetPluginMissing)),
             ("ib0", Some(1), None),
             ("eth0", Some(2), None),
         ] {
@@ -80,7 +80,7 @@ mod tests {
             let (network, devices) = (Some("Socket".into()), [device.into()].into());
             node.facts.add(Origin::line("log", 1), Transport { network, devices, nodes, ..Transport::default() });
             run(&Scope::new(&bundle_of(vec![node]), 0), &mut findings);
-            assert_eq!(findings.first().map(|finding| finding.rule.as_str()), rule, "{device}");
+            assert_eq!(findings.first().map(|finding| finding.rule.clone()), rule, "{device}");
         }
     }
 }

@@ -1,6 +1,6 @@
 use itertools::Itertools;
 
-use crate::model::{Action, Finding, Interface, NcclVersion, Part, Severity};
+use crate::model::{Action, Finding, Interface, NcclVersion, RuleId, Severity};
 use crate::parse::settings::DeviceList;
 use crate::rules::settings::note::{
     remark, warn, {self},
@@ -9,7 +9,7 @@ use crate::rules::settings::{are_complete, literal, version, when_asked};
 use crate::rules::{Check, CheckOutcome, Rule, Scope};
 
 pub static RULE: Rule = Rule {
-    id: "socket-interface",
+    id: RuleId::SocketInterface,
     summary: "NCCL has no usable network interface",
     explanation: "NCCL starts up over TCP, even on one node. It takes the first interface, in the system's order, that \
         has an address and that NCCL_SOCKET_IFNAME selects, and does not start if there is none. A container bridge or \
@@ -18,7 +18,6 @@ pub static RULE: Rule = Rule {
         "Set NCCL_SOCKET_IFNAME to an interface that is up, with an address, on every node; `ip -br addr` lists them.",
     ],
     action: Action::FixConfig,
-    usual_subject: Some(Part::Config),
     checks: &[Check { name: CHECK, run }],
 };
 

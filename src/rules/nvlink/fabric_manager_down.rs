@@ -1,9 +1,9 @@
-use crate::model::{Action, FabricState, Finding, Part, Severity};
+use crate::model::{Action, FabricState, Finding, Part, RuleId, Severity};
 use crate::rules::status::{cuda_failure, latest};
 use crate::rules::{Check, CheckOutcome, Rule, Scope};
 
 pub static RULE: Rule = Rule {
-    id: "fabric-manager-down",
+    id: RuleId::FabricManagerDown,
     summary: "The fabric manager is not running",
     explanation: "On a board with NVSwitches, CUDA returns error 802 until the fabric manager has set them up, and from \
         Hopper on no GPU completes its registration. In the first five minutes after boot this is only inconclusive. \
@@ -13,7 +13,6 @@ pub static RULE: Rule = Rule {
         "Install the fabric manager of the driver's exact version, then enable and start it.",
     ],
     action: Action::Reset,
-    usual_subject: Some(Part::Fabric),
     checks: &[Check { name: "fabric-manager", run }],
 };
 

@@ -2,12 +2,12 @@ use std::ops::RangeInclusive;
 
 use super::fabric_manager_down::{is_waiting, none_registered};
 use crate::model::Severity::{Fail, Warn};
-use crate::model::{Action, FabricState, Finding, Severity};
+use crate::model::{Action, FabricState, Finding, RuleId, Severity};
 use crate::rules::status::{Hit, findings_from, latest};
 use crate::rules::{Check, CheckOutcome, Rule, Scope};
 
 pub static RULE: Rule = Rule {
-    id: "fabric-unhealthy",
+    id: RuleId::FabricUnhealthy,
     summary: "A GPU is not healthily registered with the fabric",
     explanation: "From Hopper on, each GPU on NVSwitches registers with the fabric manager. It fails if that is stuck, \
         completed with an error, or reports an unhealthy route or a wrong configuration. Reduced capacity and a \
@@ -17,7 +17,6 @@ pub static RULE: Rule = Rule {
         "If it returns, send /var/log/fabricmanager.log to the vendor.",
     ],
     action: Action::Reset,
-    usual_subject: None,
     checks: &[Check { name: "fabric", run }],
 };
 

@@ -1,16 +1,15 @@
 use crate::analysis::gpu_model::GpuModel;
-use crate::model::{Action, Finding, Part, Severity};
+use crate::model::{Action, Finding, Part, RuleId, Severity};
 use crate::rules::status::latest;
 use crate::rules::{Check, CheckOutcome, Rule, Scope};
 
 pub static RULE: Rule = Rule {
-    id: "imex-channel",
+    id: RuleId::ImexChannel,
     summary: "Multi-node NVLink has no IMEX channel",
     explanation: "Sharing memory across an NVLink domain needs the IMEX daemon and a channel that the job may open. A \
         missing channel only informs on one node whose collectives work. A channel does not prove that the daemon runs.",
     next_steps: &["Create a channel in /dev/nvidia-caps-imex-channels and grant it to the job."],
     action: Action::FixConfig,
-    usual_subject: Some(Part::Config),
     checks: &[Check { name: "imex", run }],
 };
 

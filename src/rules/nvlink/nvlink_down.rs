@@ -3,13 +3,13 @@ use itertools::Itertools;
 use super::board::{Wiring, link_matrix_faults};
 use crate::analysis::gpu_model::GpuModel;
 use crate::model::Severity::{Fail, Warn};
-use crate::model::{Action, FarEnd, Finding, GpuId, GpuState, LinkState, NvLink, Part, Severity, Sourced};
+use crate::model::{Action, FarEnd, Finding, GpuId, GpuState, LinkState, NvLink, Part, RuleId, Severity, Sourced};
 use crate::rules::status::{Hit, before, finding_about, findings_from, latest};
 use crate::rules::{Check, CheckOutcome, Rule, Scope};
 use crate::text::plural;
 
 pub static RULE: Rule = Rule {
-    id: "nvlink-down",
+    id: RuleId::NvlinkDown,
     summary: "NVLinks are down",
     explanation: "On a board with NVSwitches or SXM modules every link must be up, even if all GPUs agree. Bridged \
         cards leave links unused by design, so they are compared with identical cards beside them. A link that went \
@@ -20,7 +20,6 @@ pub static RULE: Rule = Rule {
         "If the link stays down, reseat the module or bridge, or have the board serviced.",
     ],
     action: Action::Repair,
-    usual_subject: None,
     checks: &[Check { name: "nvlinks", run }],
 };
 

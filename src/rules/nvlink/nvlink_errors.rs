@@ -1,11 +1,11 @@
 use itertools::Itertools;
 
-use crate::model::{Action, Finding, GpuId, GpuState, Moment, Part, Severity, Sourced, counter};
+use crate::model::{Action, Finding, GpuId, GpuState, Moment, Part, RuleId, Severity, Sourced, counter};
 use crate::rules::status::{Hit, before, cuda_failure, finding_about, findings_from, latest, rises, run_length_s};
 use crate::rules::{Check, CheckOutcome, Rule, Scope};
 
 pub static RULE: Rule = Rule {
-    id: "nvlink-errors",
+    id: RuleId::NvlinkErrors,
     summary: "NVLinks have errors",
     explanation: "Only the rise of a counter during the run is judged, since old totals prove little. A link that had \
         to recover fails, as does an uncorrectable error from CUDA or the driver. Replays and bad packets warn, and so \
@@ -13,7 +13,6 @@ pub static RULE: Rule = Rule {
         warn only when they are high.",
     next_steps: &["Reset the GPUs. If the same link fails again, reseat it and run the vendor's diagnostics."],
     action: Action::Reset,
-    usual_subject: None,
     checks: &[Check { name: "nvlink-counters", run }],
 };
 

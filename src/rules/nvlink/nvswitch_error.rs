@@ -1,12 +1,11 @@
-use crate::model::{Action, Part};
+use crate::model::{Action, RuleId};
 use crate::rules::Rule;
 
 pub static RULE: Rule = Rule {
-    id: "nvswitch-error",
+    id: RuleId::NvswitchError,
     summary: "An NVSwitch reported an error",
     explanation: "The driver or the fabric manager logged an SXid.",
     next_steps: &["Reset all GPUs and switches, or reboot. If it returns, the baseboard needs service."],
     action: Action::Reset,
-    usual_subject: Some(Part::Fabric),
     checks: &[],
 };

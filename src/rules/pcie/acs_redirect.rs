@@ -1,12 +1,12 @@
 use itertools::Itertools;
 
 use super::peers::{Peers, needs_isolation, over_pcie, traffic_name};
-use crate::model::{Action, Finding, Part, PciDevice, Severity, Sourced};
+use crate::model::{Action, Finding, Part, PciDevice, RuleId, Severity, Sourced};
 use crate::rules::{Check, CheckOutcome, Rule, Scope};
 use crate::text::plural;
 
 pub static RULE: Rule = Rule {
-    id: "acs-redirect",
+    id: RuleId::AcsRedirect,
     summary: "ACS sends peer traffic through the CPU",
     explanation: "Redirect on a PCIe switch's port slows or hangs peer copies and GPUDirect RDMA. Only ports between a \
         GPU and a network adapter, or between GPUs that no NVLink joins, count. Reading it needs root. Virtual \
@@ -15,7 +15,6 @@ pub static RULE: Rule = Rule {
         "On bare metal, turn ACS off in the firmware, or at each boot with `setpci -s PORT ECAP_ACS+0x6.w=0`. A virtualisation host needs it on.",
     ],
     action: Action::FixConfig,
-    usual_subject: Some(Part::Config),
     checks: &[Check { name: "acs", run }],
 };
 

@@ -1,15 +1,14 @@
 use super::peers::{needs_isolation, over_pcie, traffic_name};
-use crate::model::{Action, BusId, Finding, Part, Severity};
+use crate::model::{Action, BusId, Finding, Part, RuleId, Severity};
 use crate::rules::{Check, CheckOutcome, Rule, Scope};
 
 pub static RULE: Rule = Rule {
-    id: "iommu-translation",
+    id: RuleId::IommuTranslation,
     summary: "The IOMMU translates the GPUs' DMA",
     explanation: "Translation can slow, hang or corrupt PCIe peer traffic. It warns where GPUs reach each other or a \
         network adapter over PCIe. Virtual machines and Grace systems are not judged.",
     next_steps: &["On bare metal, boot with `iommu=pt` or turn the IOMMU off."],
     action: Action::FixConfig,
-    usual_subject: Some(Part::Config),
     checks: &[Check { name: "iommu", run }],
 };
 

@@ -5,13 +5,13 @@ use crate::analysis::gpu_model::GpuModel;
 use crate::analysis::links::width_of_hidden_slot;
 use crate::model::Severity::{Fail, Warn};
 use crate::model::{
-    Action, BusId, Finding, Gpu, GpuId, Job, Moment, Origin, Part, PciDevice, PcieLink, Severity, Sourced,
+    Action, BusId, Finding, Gpu, GpuId, Job, Moment, Origin, Part, PciDevice, PcieLink, RuleId, Severity, Sourced,
 };
 use crate::rules::status::{Hit, findings_from, gpu_ids};
 use crate::rules::{Check, CheckOutcome, Rule, Scope};
 
 pub static RULE: Rule = Rule {
-    id: "pcie-degraded",
+    id: RuleId::PcieDegraded,
     summary: "A PCIe link trained below what its ends allow",
     explanation: "Every link from a GPU or a network adapter up to its root port is compared with the lower of its two \
         ends' limits. A narrower link fails for a data-centre GPU, and otherwise warns. A slower one warns; a GPU's \
@@ -21,7 +21,6 @@ pub static RULE: Rule = Rule {
         "Reseat the card, and check the riser, the cables and the slot's bifurcation and speed in the firmware.",
     ],
     action: Action::Repair,
-    usual_subject: None,
     checks: &[Check { name: "pcie", run }],
 };
 

@@ -2,19 +2,18 @@ use std::collections::BTreeMap;
 
 use itertools::Itertools;
 
-use crate::model::{Action, BusId, Finding, Gpu, Moment, Origin, Severity, counter};
+use crate::model::{Action, BusId, Finding, Gpu, Moment, Origin, RuleId, Severity, counter};
 use crate::rules::status::{Hit, before, findings_from, rises, run_length_s};
 use crate::rules::{Check, CheckOutcome, Rule, Scope};
 
 pub static RULE: Rule = Rule {
-    id: "pcie-errors",
+    id: RuleId::PcieErrors,
     summary: "A PCIe link has errors",
     explanation: "The GPU's replay counter, and the AER counters of every device between it and its root port, are \
         compared before and after the traffic. More than 8 replays or corrected errors a minute warn, as does a \
         non-fatal error. A fatal one fails.",
     next_steps: &["Reseat the card and check its riser, cables and retimers."],
     action: Action::Repair,
-    usual_subject: None,
     checks: &[Check { name: "pcie-counters", run }],
 };
 

@@ -1,11 +1,11 @@
 use itertools::Itertools;
 
-use crate::model::{Action, Finding, Origin, Part, Severity};
+use crate::model::{Action, Finding, Origin, Part, RuleId, Severity};
 use crate::rules::{Check, CheckOutcome, Rule, Scope};
 use crate::text::gpu_list;
 
 pub static RULE: Rule = Rule {
-    id: "gpu-busy",
+    id: RuleId::GpuBusy,
     summary: "Another process is using a GPU",
     explanation: "Traffic would disturb that process and its load would spoil the figures, so the GPU is left alone.",
     next_steps: &[
@@ -13,7 +13,6 @@ pub static RULE: Rule = Rule {
         "To test it anyway, pass `--force`.",
     ],
     action: Action::Retry,
-    usual_subject: None,
     checks: &[Check { name: "idle", run: inspect }],
 };
 

@@ -1,8 +1,8 @@
-use crate::model::{Action, Bundle, Facts, Finding, Severity};
+use crate::model::{Action, Bundle, Facts, Finding, RuleId, Severity};
 use crate::rules::Rule;
 
 pub static RULE: Rule = Rule {
-    id: "nothing-recognised",
+    id: RuleId::NothingRecognised,
     summary: "The text holds no output that fabcheck knows",
     explanation: "`explain` found no log line or table that it can judge. It reads NCCL and kernel logs, nccl-tests, \
         nvbandwidth, the CUDA peer-to-peer samples, nvidia-smi, lspci, ibstat and the fabric manager's log. It cannot \
@@ -12,7 +12,6 @@ pub static RULE: Rule = Rule {
         "Or paste the failing job's output with NCCL_DEBUG=INFO, and `dmesg` from each of its hosts.",
     ],
     action: Action::None,
-    usual_subject: None,
     checks: &[],
 };
 

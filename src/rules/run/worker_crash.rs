@@ -2,11 +2,11 @@ use itertools::Itertools;
 
 use crate::analysis::incident::{Incident, Symptom};
 use crate::analysis::usable;
-use crate::model::{Action, Api, Finding, Job, Outcome, Part, Severity};
+use crate::model::{Action, Api, Finding, Job, Outcome, Part, RuleId, Severity};
 use crate::rules::{Check, CheckOutcome, Rule, Scope, incident, worker_failure};
 
 pub static RULE: Rule = Rule {
-    id: "worker-crash",
+    id: RuleId::WorkerCrash,
     summary: "A worker process died",
     explanation: "All driver work runs in worker processes, so a crash inside the driver or NCCL ends only the worker. The finding names the call that it was in.",
     next_steps: &[
@@ -14,7 +14,6 @@ pub static RULE: Rule = Rule {
         "Reset the GPU or reboot, and run again. If it returns, try another driver or NCCL version and send the bundle to the vendor.",
     ],
     action: Action::Reset,
-    usual_subject: None,
     checks: &[Check { name: "workers", run: inspect }],
 };
 

@@ -1,17 +1,16 @@
 use super::note::{Note, remark};
 use super::{env_policy, is_effective, is_verbs, literal};
-use crate::model::{Action, FarEnd, Nic, NicKind, NvLink, Part, Setting, Severity};
+use crate::model::{Action, FarEnd, Nic, NicKind, NvLink, RuleId, Setting, Severity};
 use crate::parse::settings::integer;
 use crate::rules::{Rule, Scope};
 
 pub static RULE: Rule = Rule {
-    id: "env-harmful",
+    id: RuleId::EnvHarmful,
     summary: "A setting turns off a fast path",
     explanation: "Such settings are often left over from working round a fault. On a machine, one counts only if the \
         hardware has the path that it turns off. One that the policy requires, recommends or allows is never harmful.",
     next_steps: &["Remove each setting, or list it under [settings.allowed] in the policy if the site needs it."],
     action: Action::FixConfig,
-    usual_subject: Some(Part::Config),
     checks: &[],
 };
 

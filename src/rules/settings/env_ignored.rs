@@ -3,7 +3,7 @@ use itertools::Itertools;
 use super::env_policy::asks_for;
 use super::note::{Note, Remark, remark, warn};
 use super::{version, written};
-use crate::model::{Action, NcclVersion, Part, Setting, Severity, SyntaxError, SyntaxErrorKind};
+use crate::model::{Action, NcclVersion, RuleId, Setting, Severity, SyntaxError, SyntaxErrorKind};
 use crate::parse::settings::DeviceList;
 use crate::parse::settings::names::{
     FIRST_UNKNOWN, Reader, {self},
@@ -11,7 +11,7 @@ use crate::parse::settings::names::{
 use crate::rules::{Rule, Scope};
 
 pub static RULE: Rule = Rule {
-    id: "env-ignored",
+    id: RuleId::EnvIgnored,
     summary: "A setting has no effect",
     explanation: "NCCL says nothing about a name that it does not know, or a conf line that it cannot use. Covers typos, \
         names that this release lacks, `export` or blanks in nccl.conf, a name repeated there (the first wins), and \
@@ -19,7 +19,6 @@ pub static RULE: Rule = Rule {
         read are not typos.",
     next_steps: &["Correct or remove each setting as shown."],
     action: Action::FixConfig,
-    usual_subject: Some(Part::Config),
     checks: &[super::CHECK],
 };
 

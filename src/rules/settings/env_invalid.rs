@@ -4,7 +4,7 @@ use itertools::Itertools;
 
 use super::note::{Note, Remark, remark, warn};
 use super::{is_effective, keywords, version, written};
-use crate::model::{Action, NcclVersion, Origin, Part, Severity, SyntaxError, SyntaxErrorKind};
+use crate::model::{Action, NcclVersion, Origin, RuleId, Severity, SyntaxError, SyntaxErrorKind};
 use crate::parse::settings::names::{
     Form, {self},
 };
@@ -14,14 +14,13 @@ use crate::parse::settings::{
 use crate::rules::{Rule, Scope};
 
 pub static RULE: Rule = Rule {
-    id: "env-invalid",
+    id: RuleId::EnvInvalid,
     summary: "NCCL reads another value than was meant",
     explanation: "NCCL reads an integer up to its first other character, so `true` and `\"1\"` are 0, `4M` is 4 and `010` \
         is 8. In nccl.conf, quotes, comments and trailing blanks stay in the value. Device lists match by prefix and \
         take no wildcards. It fails where NCCL would refuse to start, and warns where NCCL would go on without a word.",
     next_steps: &["Correct each value as shown."],
     action: Action::FixConfig,
-    usual_subject: Some(Part::Config),
     checks: &[super::hcas::CHECK],
 };
 

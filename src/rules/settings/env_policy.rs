@@ -5,7 +5,7 @@ use super::note::{
     Note, remark, {self},
 };
 use super::{are_complete, literal};
-use crate::model::{Action, Finding, Part, Policy, Request, Setting, Severity, Values};
+use crate::model::{Action, Finding, Part, Policy, Request, RuleId, Setting, Severity, Values};
 use crate::parse::settings::names::{
     Form, {self},
 };
@@ -14,13 +14,12 @@ use crate::rules::{Check, CheckOutcome, Rule, Scope};
 use crate::text::shorten;
 
 pub static RULE: Rule = Rule {
-    id: "env-policy",
+    id: RuleId::EnvPolicy,
     summary: "The site requires another setting",
     explanation: "A required setting that is missing or differs fails, as does a forbidden one, or another network than \
         the required one. A recommended one warns. Values are compared as NCCL reads them.",
     next_steps: &["Change each setting as shown; `fabcheck policy NAME` prints the policy."],
     action: Action::FixConfig,
-    usual_subject: Some(Part::Config),
     checks: &[Check { name: "site-settings", run }],
 };
 

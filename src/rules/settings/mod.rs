@@ -11,14 +11,13 @@ mod tests;
 use super::run::run_incomplete;
 use super::{Area, Check, CheckOutcome, Scope};
 use crate::analysis::adapters::data_ports;
-use crate::model::{Facts, Finding, NcclVersion, Nic, NicKind, Origin, Setting, Severity, Sourced};
+use crate::model::{Command, Facts, Finding, NcclVersion, Nic, NicKind, Origin, Setting, Severity, Sourced};
 use crate::parse::settings::{integer, names};
 
 pub static AREA: Area =
     Area { title: "Settings", rules: &[&env_ignored::RULE, &env_invalid::RULE, &env_harmful::RULE, &env_policy::RULE] };
 
-/// The command that judges settings alone, and the checks that it makes.
-pub const COMMAND: &str = "env";
+/// The checks that `env` makes.
 pub const CHECKS: [&str; 8] =
     ["topo-file", "settings", "site-settings", "interfaces", "hcas", "roce-gid", "shm", "memlock"];
 
@@ -29,8 +28,9 @@ fn run(scope: &Scope, findings: &mut Vec<Finding>) -> CheckOutcome {
     if !are_complete(scope) {
         let unread =
             run_incomplete::RULE.finding(Severity::Inconclusive, "the probe ended before it had read the settings");
-        findings
-            .extend((scope.bundle.command == COMMAND).then(|| unread.only_step("Run `fabcheck probe` to see why.")));
+        findings.extend(
+            (scope.bundle.command == Command::Env).then(|| unread.only_step("Run `fabcheck probe` to see why.")),
+        );
         return CheckOutcome::Unlisted;
     }
     findings.extend(note::findings(scope, &env_ignored::RULE, env_ignored::notes(scope)));
@@ -47,8 +47,9 @@ fn run(scope: &Scope, findings: &mut Vec<Finding>) -> CheckOutcome {
 
 /// A pasted log shows only some settings, and `p2p` does not use NCCL.
 pub fn are_complete(scope: &Scope) -> bool {
-    let command = scope.bundle.command.as_str();
-    command != "p2p" && (!scope.facts.resource_limits.is_empty() || command == COMMAND && !scope.node.is_live())
+    let command = &scope.bundle.command;
+    *command != Command::P2p
+        && (!scope.facts.resource_limits.is_empty() || *command == Command::Env && !scope.node.is_live())
 }
 
 pub fn version(scope: &Scope) -> Option<NcclVersion> {
@@ -58,7 +59,7 @@ pub fn version(scope: &Scope) -> Option<NcclVersion> {
 /// A row for a side issue, which a healthy node's report has no room for unless it was asked for.
 pub fn when_asked(scope: &Scope, check: &str, seen: String) -> CheckOutcome {
     let required = scope.request.policy.iter().flat_map(|policy| &policy.checks.required).any(|name| name == check);
-    if scope.bundle.command == COMMAND || required { CheckOutcome::Seen(seen) } else { CheckOutcome::Unlisted }
+    if scope.bundle.command == Command::Env || required { CheckOutcome::Seen(seen) } else { CheckOutcome::Unlisted }
 }
 
 /// Those in force, and every one in a file that the user named.

@@ -1,7 +1,7 @@
 use itertools::Itertools;
 
 use crate::analysis::adapters::tests::{bundle_of, machine};
-use crate::model::{Gid, Interface, NicKind, Node, Origin, ResourceLimits, Severity};
+use crate::model::{Command, Gid, Interface, NicKind, Node, Origin, ResourceLimits, Severity};
 use crate::parse::settings::conf;
 use crate::rules::judge;
 
@@ -12,9 +12,9 @@ fn judged(mut node: Node, lines: &str, version: &str, policy: &str) -> String {
     found.syntax_errors.into_iter().for_each(|error| node.facts.add(Origin::Attempt(0), error));
     node.facts.add(Origin::Attempt(0), ResourceLimits::default());
     let mut bundle = bundle_of(vec![node]);
-    bundle.command = super::COMMAND.into();
+    bundle.command = Command::Env;
     bundle.request.nccl_version = version.parse().ok();
-    bundle.request.policy = Some(crate::parse::policy::parse("site", policy).unwrap());
+    bundle.request.policy = Some(crate::parse::policy::parse("site", policy, &["memlock"]).unwrap());
     judge(&mut bundle);
     let raised = bundle.findings.iter().filter(|finding| finding.severity > Severity::Info);
     raised.map(|finding| format!("{} {}: {}", finding.severity, finding.rule, finding.message)).join("\n")

@@ -106,7 +106,8 @@ impl CudaFailure<'_> {
     pub fn add_to(&self, findings: &mut Vec<Finding>, rule: &Rule, meaning: &str) {
         if let Some(found) = findings.first_mut() {
             found.severity = Severity::Fail;
-            *found = found.clone().detail(self.error.to_string()).citing([self.evidence.clone()]);
+            found.details.push(self.error.to_string());
+            found.cite([self.evidence.clone()]);
             return;
         }
         let subject = match self.attempt.outcome.call().map(|call| &call.gpus[..]) {

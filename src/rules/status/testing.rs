@@ -15,7 +15,7 @@ pub fn bus(gpu: u32, hop: u8) -> BusId {
 }
 
 pub fn error(api: Api, code: i32) -> VendorError {
-    VendorError { api, call: "call".into(), code: Some(code), message: "failed".into() }
+    VendorError { api, call: "call".into(), code: Some(code), message: "failed".into(), last_warning: None }
 }
 
 impl Machine {
@@ -118,7 +118,7 @@ impl Machine {
 
     /// Each finding as its severity and subjects: `fail gpu:1 gpu:2`.
     pub fn found(&self, rule: &Rule) -> Vec<String> {
-        let mut bundle = Bundle::new("run", "host".into(), jiff::Timestamp::UNIX_EPOCH, self.request.clone());
+        let mut bundle = Bundle::new(Command::Run, "host".into(), jiff::Timestamp::UNIX_EPOCH, self.request.clone());
         bundle.nodes.push(self.node.clone());
         let mut findings = Vec::new();
         for check in rule.checks {

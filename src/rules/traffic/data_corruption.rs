@@ -2,11 +2,11 @@ use itertools::Itertools;
 
 use crate::analysis::incident::{Incident, Symptom};
 use crate::analysis::suspects;
-use crate::model::{Action, Corruption, Finding, Origin, Severity};
+use crate::model::{Action, Corruption, Finding, Origin, RuleId, Severity};
 use crate::rules::{Check, CheckOutcome, Rule, Scope, incident};
 
 pub static RULE: Rule = Rule {
-    id: "data-corruption",
+    id: RuleId::DataCorruption,
     summary: "Bytes arrived wrong",
     explanation: "Every copy and collective is checked on the GPU that received it, against values keyed by address, GPU and sample.",
     next_steps: &[
@@ -14,7 +14,6 @@ pub static RULE: Rule = Rule {
         "For PCIe peers, check the IOMMU and ACS first. Otherwise reset the GPU, run again and send the bundle to the vendor.",
     ],
     action: Action::Repair,
-    usual_subject: None,
     checks: &[Check { name: "data", run: inspect }],
 };
 

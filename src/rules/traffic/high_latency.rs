@@ -4,16 +4,15 @@ use crate::analysis::speed::{SLOWEST_PEER_LATENCY_NS, Speed, standing_latencies}
 use crate::analysis::suspects::{
     Tested, {self},
 };
-use crate::model::{Action, Concurrency, Finding, Latency, Severity, Sourced, TrafficPath};
+use crate::model::{Action, Concurrency, Finding, Latency, RuleId, Severity, Sourced, TrafficPath};
 use crate::rules::{Check, CheckOutcome, Rule, Scope};
 
 pub static RULE: Rule = Rule {
-    id: "high-latency",
+    id: RuleId::HighLatency,
     summary: "A peer answers slowly",
     explanation: "A direct access to a peer takes under 3 microseconds; one that is staged through the host takes about 18.",
     next_steps: &["Check ACS, the IOMMU and the pair's links."],
     action: Action::None,
-    usual_subject: None,
     checks: &[Check { name: "latency", run: inspect }],
 };
 

@@ -6,15 +6,15 @@ use crate::analysis::suspects::{
     touches, {self},
 };
 use crate::model::{
-    Action, Collective, CollectiveResult, Direction, Finding, Origin, Part, Purpose, Setting, Severity, Sourced, Stage,
-    TrafficPath, stats,
+    Action, Collective, CollectiveResult, Direction, Finding, Origin, Part, Purpose, RuleId, Setting, Severity,
+    Sourced, Stage, TrafficPath, stats,
 };
 use crate::rules::run::run_incomplete;
 use crate::rules::{Check, CheckOutcome, Rule, Scope, incident};
 use crate::text::{gpu_list, rate};
 
 pub static RULE: Rule = Rule {
-    id: "low-bandwidth",
+    id: RuleId::LowBandwidth,
     summary: "Traffic is slower than its links should give",
     explanation: "Each figure is compared with the count and rate of the links that it crossed, and with identical parts beside it. A slow result is measured again, alone, before it counts.",
     next_steps: &[
@@ -22,7 +22,6 @@ pub static RULE: Rule = Rule {
         "If it stays slow, reseat the part and send this bundle to the vendor.",
     ],
     action: Action::Repair,
-    usual_subject: None,
     checks: &[
         Check { name: "local-copies", run: |scope, findings| copies(scope, TrafficPath::Local, findings) },
         Check { name: "host-copies", run: |scope, findings| copies(scope, TrafficPath::Host, findings) },

@@ -8,11 +8,11 @@ use crate::analysis::speed::Speed;
 use crate::analysis::suspects::{
     Tested, {self},
 };
-use crate::model::{Action, Finding, GpuIndex, Part, PeerAccess, Route, Severity, Sourced};
+use crate::model::{Action, Finding, GpuIndex, Part, PeerAccess, Route, RuleId, Severity, Sourced};
 use crate::rules::{Check, CheckOutcome, Rule, Scope};
 
 pub static RULE: Rule = Rule {
-    id: "p2p-unavailable",
+    id: RuleId::P2pUnavailable,
     summary: "GPUs that should reach each other directly cannot",
     explanation: "Peer access is refused on a pair that NVLink connects. Copies then go through the host without any error, and NCCL refuses to start. Pairs that have no peer access by design are not a fault.",
     next_steps: &[
@@ -21,7 +21,6 @@ pub static RULE: Rule = Rule {
         "Do not set NCCL_IGNORE_DISABLED_P2P=1 to get past it: jobs would run at the speed of the host.",
     ],
     action: Action::Repair,
-    usual_subject: None,
     checks: &[Check { name: "peer-access", run: inspect }],
 };
 

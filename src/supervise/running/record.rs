@@ -5,7 +5,7 @@ use std::time::Instant;
 use super::Running;
 use super::slot::WorkerSlot;
 use crate::host::settings;
-use crate::model::{Api, Attempt, CollectiveResult, Fact, Job, Log, Node, Origin, Outcome, WorkerEnd, stats};
+use crate::model::{Attempt, CollectiveResult, Fact, Job, Log, Node, Origin, Outcome, WorkerEnd, stats};
 use crate::parse::nccl_log;
 use crate::supervise::transcript::{Transcript, excerpt};
 
@@ -21,11 +21,8 @@ impl Running {
             workers.iter().min_by_key(|end| suspicion(end)).map_or(Outcome::Finished, |end| end.outcome.clone());
         if self.task.job.collective().is_some() {
             // NCCL's last warning may not have reached the log.
-            let last =
-                outcome.error().filter(|error| error.api == Api::Nccl).and_then(|error| error.message.split_once(": "));
-            let unlogged = last
-                .filter(|(_, warning)| !nccl_text.contains(warning))
-                .map(|(_, warning)| format!("NCCL WARN {warning}\n"));
+            let last = outcome.error().and_then(|error| error.last_warning.as_ref());
+            let unlogged = last.filter(|&it| !nccl_text.contains(it)).map(|warning| format!("NCCL WARN {warning}\n"));
             facts.extend(nccl_log::facts(&(nccl_text + &unlogged.unwrap_or_default())));
         }
         facts.into_iter().for_each(|fact| node.facts.add(origin.clone(), fact));

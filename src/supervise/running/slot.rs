@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use nix::sys::signal::Signal;
 
-use crate::model::{Call, Fact, GpuIndex, Limits, Outcome, Phase, Rank, stats};
+use crate::model::{Call, Fact, GpuIndex, Limits, Outcome, Phase, Rank, VendorError, stats};
 use crate::supervise::process::Process;
 use crate::supervise::transcript::Transcript;
 use crate::worker::protocol::{Assignment, Event, Order, STARVED};
@@ -107,7 +107,10 @@ impl WorkerSlot {
             Event::UniqueId(id) => self.unique_id = Some(id),
             Event::UnderLoad => self.loading = true,
             Event::Finished => self.outcome = Some(Outcome::Finished),
-            Event::Failed(error) => self.outcome = Some(Outcome::Failed { call: self.call.clone(), error }),
+            Event::Failed(error, last_warning) => {
+                let error = VendorError { last_warning, ..error };
+                self.outcome = Some(Outcome::Failed { call: self.call.clone(), error });
+            }
         }
     }
 

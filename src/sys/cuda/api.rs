@@ -81,7 +81,7 @@ impl EntryPoints {
         let known =
             unsafe { ((self.error_name)(code, &mut name) == 0 && !name.is_null()).then(|| CStr::from_ptr(name)) };
         let message = known.map_or("unknown error".into(), |name| name.to_string_lossy().into_owned());
-        Err(VendorError { api: Api::Cuda, call: call.into(), code: Some(code), message })
+        Err(VendorError { api: Api::Cuda, call: call.into(), code: Some(code), message, last_warning: None })
     }
 }
 

@@ -74,6 +74,7 @@ impl EntryPoints {
         // The kind ends in advice to turn on the log, which is on.
         let kind = kind.split(" (").next().unwrap_or_default();
         let message = if last_warning.is_empty() { kind.into() } else { format!("{kind}: {last_warning}") };
-        Err(VendorError { api: Api::Nccl, call: call.into(), code: Some(code), message })
+        let last_warning = Some(last_warning).filter(|warning| !warning.is_empty());
+        Err(VendorError { api: Api::Nccl, call: call.into(), code: Some(code), message, last_warning })
     }
 }

@@ -33,7 +33,7 @@ pub fn vendor_error(call: &str, error: NvmlError) -> VendorError {
         NvmlError::GpuLost => (call, "GPU is lost".into(), Some(nvmlReturn_t::from(NvmlError::GpuLost) as i32)),
         error => (call, error.to_string(), Some(nvmlReturn_t::from(error) as i32)),
     };
-    VendorError { api: Api::Nvml, call: call.into(), code, message }
+    VendorError { api: Api::Nvml, call: call.into(), code, message, last_warning: None }
 }
 
 /// The version word that leads a versioned struct, as the header's `NVML_STRUCT_VERSION` makes it.

@@ -138,7 +138,13 @@ fn account_for_the_rest(gpus: &mut Vec<Gpu>, bus: &Bus) {
     } else if unopened.is_empty() {
         gpus.extend(granted.into_iter().filter_map(|known| {
             let message = known.open_error?.to_string();
-            let error = VendorError { api: Api::Other, call: "opening its device file".into(), code: None, message };
+            let error = VendorError {
+                api: Api::Other,
+                call: "opening its device file".into(),
+                code: None,
+                message,
+                last_warning: None,
+            };
             Some(Gpu {
                 id: GpuId::Bus(known.bus_id),
                 bus_id: Some(known.bus_id),

@@ -89,14 +89,14 @@ fn no_node_is_blamed_when_all_are_slow() {
 #[test]
 fn a_hang_that_no_pair_shows_is_narrowed_by_halves() {
     let (bundle, _) = judged(&World { hang_together: [9, 10, 11].into(), ..healthy(64) });
-    assert_eq!(bundle.findings.iter().map(|finding| &finding.rule).collect_vec(), ["collective-timeout"]);
+    assert_eq!(bundle.findings.iter().map(|finding| finding.rule.to_string()).collect_vec(), ["collective-timeout"]);
     assert!(bundle.findings[0].message.contains("among n8, n9, n10, n11 made"), "{}", bundle.findings[0].message);
 }
 
 #[test]
 fn a_slow_node_does_not_hide_a_hang() {
     let (bundle, _) = judged(&World { slow_nodes: [0].into(), hang_together: [4, 5, 6].into(), ..healthy(8) });
-    let rules = bundle.findings.iter().map(|finding| &finding.rule).collect_vec();
+    let rules = bundle.findings.iter().map(|finding| finding.rule.to_string()).collect_vec();
     assert_eq!(rules, ["low-bandwidth", "collective-timeout"]);
 }
 

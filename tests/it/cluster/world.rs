@@ -91,5 +91,5 @@ impl World {
 
 pub fn header() -> Bundle {
     let request = Request { stages: vec![Stage::Nccl], ..Request::default() };
-    Bundle::new("cluster", "n0".into(), jiff::Timestamp::UNIX_EPOCH, request)
+    Bundle::new(Command::Cluster, "n0".into(), jiff::Timestamp::UNIX_EPOCH, request)
 }

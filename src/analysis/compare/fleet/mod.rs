@@ -10,7 +10,7 @@ pub use group::{MIN_NODES, usual};
 use itertools::Itertools;
 pub use sample::{Sample, samples};
 
-use crate::model::{Fleet, GpuIndex, Status, Test};
+use crate::model::{Command, Fleet, GpuIndex, Status, Test};
 
 /// A figure, with its test and GPUs replaced by their index in a table that all nodes share.
 struct Packed {
@@ -84,7 +84,7 @@ impl Survey {
         let before = self.entries.len();
         // A run may be there twice: as a copy, or within a diff.
         self.entries.sort_by_cached_key(|Entry { sample, .. }| {
-            (sample.command == "diff", Reverse(sample.node.status()), sample.node.file.clone())
+            (sample.command == Command::Diff, Reverse(sample.node.status()), sample.node.file.clone())
         });
         let mut runs = HashSet::new();
         self.entries.retain(|Entry { sample: Sample { node, digest, .. }, figures }| {

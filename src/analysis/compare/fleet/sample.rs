@@ -6,7 +6,7 @@ use itertools::Itertools;
 
 use crate::analysis::compare::digest;
 use crate::analysis::compare::shortfall::is_timed;
-use crate::model::{Bundle, Digest, Fault, FleetNode, Identity, Node, Part, Severity};
+use crate::model::{Bundle, Command, Digest, Fault, FleetNode, Identity, Node, Part, Severity};
 
 /// They name the node or the job, and so differ everywhere.
 const OWN_SETTINGS: [&str; 7] = [
@@ -21,7 +21,7 @@ const OWN_SETTINGS: [&str; 7] = [
 
 pub struct Sample {
     pub node: FleetNode,
-    pub command: String,
+    pub command: Command,
     pub simulated: bool,
     pub hardware: Hardware,
     pub installed_gpus: usize,

@@ -2,7 +2,7 @@
 //! show what lies between which devices, so there its telling lines become events.
 
 use super::{Reader, Sheet, event, harmless, word_after};
-use crate::model::{BusId, GpuId, LogEvent, Part, PciDevice, PciState, PcieLink, Severity};
+use crate::model::{BusId, GpuId, LogEvent, Part, PciDevice, PciState, PcieLink, RuleId, Severity};
 
 const MELLANOX: u16 = 0x15b3;
 const CLASSES: [(&str, u32); 6] = [
@@ -40,7 +40,7 @@ impl Reader for Lspci {
         if let Some(device) = header(line) {
             // A device that has left the bus reads as all ones.
             if device.is_gpu() && line.contains("(rev ff)") {
-                let lost = event("gpu-lost", Severity::Fail, "the GPU does not answer on the PCI bus", line);
+                let lost = event(RuleId::GpuLost, Severity::Fail, "the GPU does not answer on the PCI bus", line);
                 sheet.event(LogEvent { subject: Some(Part::Gpu(GpuId::Bus(device.bus_id))), ..lost });
             }
             sheet.add(device);
@@ -103,7 +103,7 @@ impl Lspci {
         device.into_iter().for_each(|device| device.acs_control = Some(control));
         if control & ACS_REDIRECTS != 0 && on_a_bridge {
             let meaning = "a PCIe port redirects peer traffic to the CPU (ACS)";
-            self.events.push((sheet.line, event("acs-redirect", Severity::Warn, meaning, line)));
+            self.events.push((sheet.line, event(RuleId::AcsRedirect, Severity::Warn, meaning, line)));
         }
     }
 
@@ -120,8 +120,10 @@ impl Lspci {
         let subject = device.as_ref().filter(|device| device.is_gpu()).map(|gpu| Part::Gpu(GpuId::Bus(gpu.bus_id)));
         if narrow && matters {
             let meaning = format!("a PCIe link runs at x{}, below what its device allows", now.width);
-            self.events
-                .push((sheet.line, LogEvent { subject, ..event("pcie-degraded", Severity::Warn, &meaning, line) }));
+            self.events.push((
+                sheet.line,
+                LogEvent { subject, ..event(RuleId::PcieDegraded, Severity::Warn, &meaning, line) },
+            ));
         } else if speed.contains("downgraded") && matters {
             let meaning = "an idle GPU lowers its PCIe speed to save power; only the speed under load counts";
             self.events.push((sheet.line, harmless(meaning, line)));

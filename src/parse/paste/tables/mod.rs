@@ -14,7 +14,7 @@ mod smi_topo;
 mod systemctl;
 
 use super::machine::Sheet;
-use crate::model::{LogEvent, Severity};
+use crate::model::{LogEvent, Meaning, RuleId, Severity};
 use crate::parse::signature;
 
 pub trait Reader {
@@ -61,10 +61,10 @@ fn figure(word: &str) -> Option<f64> {
     word.parse().ok().filter(|value| (0.0..1e15).contains(value))
 }
 
-fn event(rule: &str, severity: Severity, meaning: &str, line: &str) -> LogEvent {
-    LogEvent { rule: Some(rule.into()), severity: Some(severity), meaning: meaning.into(), ..signature::event_of(line) }
+fn event(rule: RuleId, severity: Severity, meaning: &str, line: &str) -> LogEvent {
+    LogEvent { rule: Some(rule), severity: Some(severity), ..harmless(meaning, line) }
 }
 
 fn harmless(meaning: &str, line: &str) -> LogEvent {
-    LogEvent { meaning: meaning.into(), ..signature::event_of(line) }
+    LogEvent { meaning: Meaning::Known(meaning.into()), ..signature::event_of(line) }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::{Reader, Sheet, event, figure, word_after};
-use crate::model::{Collective, CollectiveResult, GpuIndex, Operation, Reduction, Severity};
+use crate::model::{Collective, CollectiveResult, GpuIndex, Operation, Reduction, RuleId, Severity};
 use crate::parse::paste::machine::gpu_index;
 
 const TOOL: &str = "nccl-tests";
@@ -185,7 +185,7 @@ impl NcclTests {
             let meaning = "each process ran a test of its own, so no traffic crossed between them";
             let text = "several processes each list themselves as rank 0, or as the only rank";
             let line = if run.first_ranks.1 > 0 { run.first_ranks.0 } else { sheet.line };
-            sheet.events.push((line, event("ranks-not-joined", Severity::Fail, meaning, text)));
+            sheet.events.push((line, event(RuleId::RanksNotJoined, Severity::Fail, meaning, text)));
         }
         let finished = run.footers > 0 && run.rows > 0;
         if run.crossed_a_link || !finished {

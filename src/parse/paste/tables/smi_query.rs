@@ -1,7 +1,9 @@
 //! `nvidia-smi -q`, whole or as the blocks that people cut from it. Indentation is not relied on: forums lose it.
 
 use super::{Reader, Sheet, event, field};
-use crate::model::{FabricState, Gpu, GpuId, GpuIndex, GpuState, LogEvent, Origin, Part, PcieLink, Severity, Sourced};
+use crate::model::{
+    FabricState, Gpu, GpuId, GpuIndex, GpuState, LogEvent, Origin, Part, PcieLink, RuleId, Severity, Sourced,
+};
 
 /// Headings whose fields are read. Any other heading ends them.
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -68,7 +70,7 @@ impl Reader for Query {
         let Some((key, value)) = field(line) else { return self.heading(line, sheet) };
         if (key, value) == ("SRAM Threshold Exceeded", "Yes") {
             let found = event(
-                "gpu-memory-error",
+                RuleId::GpuMemoryError,
                 Severity::Fail,
                 "the GPU has had too many SRAM errors, and is due for replacement",
                 line,
@@ -98,7 +100,7 @@ impl Reader for Query {
             let text = format!("Link Width: Max {}x, Current {}x", best.width, current.width);
             let found = LogEvent {
                 subject: Some(Part::Gpu(gpu.id)),
-                ..event("pcie-degraded", Severity::Warn, &meaning, &text)
+                ..event(RuleId::PcieDegraded, Severity::Warn, &meaning, &text)
             };
             sheet.events.push((first_line, found));
         }

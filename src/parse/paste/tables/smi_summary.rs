@@ -1,7 +1,7 @@
 //! The boxed table of plain `nvidia-smi`.
 
 use super::{Reader, Sheet, event, word_after};
-use crate::model::{Driver, Gpu, GpuId, GpuState, LogEvent, MemoryHealth, Part, Severity};
+use crate::model::{Driver, Gpu, GpuId, GpuState, LogEvent, MemoryHealth, Part, RuleId, Severity};
 use crate::parse::paste::machine::gpu_index;
 
 #[derive(Default)]
@@ -35,7 +35,7 @@ impl Reader for Summary {
         *rows += 1;
         // A card without a fan sensor shows one `ERR!`.
         if *rows == 2 && line.matches("ERR!").count() > 1 {
-            let found = event("gpu-needs-reset", Severity::Fail, "nvidia-smi cannot read the GPU's sensors", line);
+            let found = event(RuleId::GpuNeedsReset, Severity::Fail, "nvidia-smi cannot read the GPU's sensors", line);
             sheet.event(LogEvent { subject: Some(Part::Gpu(*gpu)), consequence: true, ..found });
         } else if *rows == 3 && right == "Enabled" {
             sheet.add(Gpu { id: *gpu, mig: Some(true), ..Gpu::default() });

@@ -1,15 +1,15 @@
 //! `systemctl status` of the services that NVLink needs. The journal lines below it are read as any log.
 
 use super::{Reader, Sheet, event};
-use crate::model::Severity;
+use crate::model::{RuleId, Severity};
 
 /// A unit's name, its rule, and what it is called.
-type Service = (&'static str, &'static str, &'static str);
+type Service = (&'static str, RuleId, &'static str);
 
 const SERVICES: [Service; 3] = [
-    ("nvidia-fabricmanager.service", "fabric-manager-down", "the fabric manager"),
-    ("nvidia-nvlsm.service", "fabric-manager-down", "the NVLink subnet manager"),
-    ("nvidia-imex.service", "imex-channel", "the IMEX daemon"),
+    ("nvidia-fabricmanager.service", RuleId::FabricManagerDown, "the fabric manager"),
+    ("nvidia-nvlsm.service", RuleId::FabricManagerDown, "the NVLink subnet manager"),
+    ("nvidia-imex.service", RuleId::ImexChannel, "the IMEX daemon"),
 ];
 
 #[derive(Default)]

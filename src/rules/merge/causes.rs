@@ -1,0 +1,178 @@
+//! One cause gives one finding: it absorbs its consequences, with their evidence and their worst severity.
+
+use super::join;
+use crate::model::RuleId::{self, *};
+use crate::model::{Action, Finding, Part, Severity, TrafficPath};
+
+const TRAFFIC: &[RuleId] = &[P2pUnavailable, LowBandwidth, HighLatency, TransportFallback];
+const STALLS: &[RuleId] = &[DriverHang, CollectiveTimeout, WorkerCrash];
+const NCCL: &[RuleId] = &[NcclError, CollectiveTimeout];
+const NO_START: &[RuleId] = &[NoCudaDevice, GpuCount, NcclError, RunIncomplete];
+
+/// A warning of these says only that a job may be slow or fail, which is no reason to blame them when one fails.
+const MERE_RISKS: &[RuleId] = &[EnvInvalid, TopoFile, ShmTooSmall, MemlockLimit, RoceGid, SocketInterface];
+
+/// Earlier causes absorb first.
+const CONSEQUENCES: &[(RuleId, &[&[RuleId]])] = &[
+    (DriverLibraryMismatch, &[NO_START, &[WorkerCrash]]),
+    (DriverTooOld, &[NO_START, &[WorkerCrash]]),
+    (FabricManagerVersion, &[NO_START, &[FabricManagerDown, FabricUnhealthy]]),
+    (FabricManagerDown, &[NO_START, TRAFFIC, &[FabricUnhealthy, NvlinkDown, WorkerCrash]]),
+    (NoCudaDevice, &[NO_START]),
+    (
+        GpuLost,
+        &[
+            TRAFFIC,
+            STALLS,
+            NO_START,
+            &[NvlinkDown, NvlinkErrors, GpuNeedsReset, GpuXid, GspTimeout, PcieDegraded, PcieErrors, FabricUnhealthy],
+        ],
+    ),
+    (GspTimeout, &[STALLS, NCCL, &[GpuNeedsReset, GpuXid]]),
+    (GpuMemoryError, &[STALLS, NCCL, &[GpuNeedsReset, GpuXid, DataCorruption]]),
+    (NvswitchError, &[TRAFFIC, STALLS, NCCL, &[NvlinkDown, NvlinkErrors]]),
+    (NvlinkDown, &[TRAFFIC, NCCL, &[FabricUnhealthy]]),
+    (NvlinkErrors, &[STALLS, NCCL, &[GpuNeedsReset, GpuXid, LowBandwidth]]),
+    (FabricUnhealthy, &[TRAFFIC, NO_START, &[NvlsFailure]]),
+    (PcieDegraded, &[&[LowBandwidth]]),
+    (AcsRedirect, &[&[LowBandwidth, HighLatency], NCCL]),
+    (IommuTranslation, &[&[LowBandwidth, HighLatency], NCCL]),
+    (P2pUnavailable, &[TRAFFIC, NCCL]),
+    (DataCorruption, &[&[NcclError]]),
+    (GpuNeedsReset, &[STALLS, NCCL]),
+    (NvlsFailure, &[NCCL]),
+    (TransportFallback, &[&[LowBandwidth, EnvHarmful]]),
+    (ImexChannel, &[NCCL]),
+    (TopoFile, &[NCCL]),
+    (EnvInvalid, &[&[NcclError]]),
+    (DuplicateGpu, &[NCCL]),
+    (NcclVersionMismatch, &[NCCL, &[CollectiveMismatch]]),
+    (CollectiveMismatch, &[NCCL]),
+    (ShmTooSmall, &[NCCL, &[WorkerCrash]]),
+    (MemlockLimit, &[NCCL]),
+    (IbPortDown, &[NCCL, &[IbRetryExceeded]]),
+    (RoceGid, &[NCCL, &[IbRetryExceeded]]),
+    (IbRetryExceeded, &[NCCL]),
+    (SocketInterface, &[NCCL, &[PeerUnreachable]]),
+    (PeerUnreachable, &[NCCL]),
+    (NetPluginMissing, &[NCCL, &[SocketFallback, GdrUnavailable, LowBandwidth]]),
+    (SocketFallback, &[&[GdrUnavailable, LowBandwidth, NcclError]]),
+    (GdrUnavailable, &[&[LowBandwidth]]),
+];
+
+pub fn consequences(findings: Vec<Finding>) -> Vec<Finding> {
+    let mut merged = Vec::new();
+    for finding in findings {
+        let apart = join(&mut merged, finding, slows_the_other_path, absorb);
+        merged.extend(apart);
+    }
+    for (cause, groups) in CONSEQUENCES {
+        let follows = |cause: &Finding, other: &Finding| {
+            groups.iter().any(|group| group.contains(&other.rule)) && explains(cause, other)
+        };
+        let (mut causes, rest): (Vec<_>, Vec<_>) = merged.into_iter().partition(|finding| finding.rule == *cause);
+        merged = rest.into_iter().filter_map(|finding| join(&mut causes, finding, follows, absorb)).collect();
+        merged.append(&mut causes);
+    }
+    merged
+}
+
+/// A part whose copies are slow makes its collectives slow too, and another process slows all of a GPU's paths.
+fn slows_the_other_path(earlier: &Finding, later: &Finding) -> bool {
+    ((earlier.path, later.path) == (Some(TrafficPath::Peer), Some(TrafficPath::Collective))
+        || [earlier, later].iter().all(|it| it.path.is_some() && it.action == Action::Retry))
+        && earlier.rule == later.rule
+        && earlier.subjects.iter().any(|part| later.subjects.contains(part))
+}
+
+/// A cause explains only what happened on its own parts. A finding that names no part may have happened on any.
+fn explains(cause: &Finding, consequence: &Finding) -> bool {
+    let covered = |part: &Part| cause.subjects.is_empty() || cause.subjects.iter().any(|own| own.covers(part));
+    let least = if MERE_RISKS.contains(&cause.rule) { Severity::Fail } else { Severity::Warn };
+    // One lost GPU can keep CUDA from starting on any.
+    let stops_cuda = cause.rule == GpuLost && consequence.subjects == [Part::Driver];
+    cause.severity >= least
+        && (consequence.subjects.iter().all(covered) || stops_cuda || slows_the_rest(cause, consequence))
+        && shares_a_link(cause, consequence)
+}
+
+/// A narrow link above several GPUs also holds up the others' traffic with them, which then looks like the fabric.
+/// A node that stages its traffic does the same to its partner.
+fn slows_the_rest(cause: &Finding, consequence: &Finding) -> bool {
+    let reaches = match cause.rule {
+        PcieDegraded => cause.subjects.len() > 1 && consequence.subjects == [Part::Fabric],
+        GdrUnavailable => cause.subjects.iter().any(|own| consequence.subjects.iter().any(|part| own.covers(part))),
+        _ => false,
+    };
+    reaches && consequence.severity == Severity::Warn
+}
+
+/// A fault on one kind of link does not explain traffic that never crosses it.
+fn shares_a_link(cause: &Finding, consequence: &Finding) -> bool {
+    let stays_off_peers = matches!(consequence.path, Some(TrafficPath::Host | TrafficPath::Local));
+    match (&cause.rule, cause.path) {
+        (NvlinkDown | NvlinkErrors | NvswitchError | FabricUnhealthy | P2pUnavailable, _) => !stays_off_peers,
+        // What NCCL chose has no bearing on plain copies.
+        (TransportFallback | SocketFallback | NetPluginMissing, _) => {
+            !stays_off_peers && consequence.path != Some(TrafficPath::Peer)
+        }
+        // Staging costs up to half of the speed, which is less than a failure.
+        (GdrUnavailable, _) => consequence.path == Some(TrafficPath::Net) && consequence.severity == Severity::Warn,
+        (PcieDegraded, _) => consequence.path != Some(TrafficPath::Local),
+        (AcsRedirect | IommuTranslation, Some(TrafficPath::Net)) => consequence.path == cause.path,
+        // A setting of the whole machine does not single out one GPU.
+        (AcsRedirect | IommuTranslation, Some(_)) => {
+            !stays_off_peers && !matches!(consequence.subjects[..], [Part::Gpu(_)])
+        }
+        _ => true,
+    }
+}
+
+fn absorb(cause: &mut Finding, consequence: Finding) {
+    cause.severity = cause.severity.max(consequence.severity);
+    cause.details.push(format!("as a result, {}: {}", consequence.rule, consequence.message));
+    cause.details.extend(consequence.details);
+    cause.snippets.extend(consequence.snippets);
+    cause.cite(consequence.evidence);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::GpuIndex;
+    use crate::rules::by_id;
+
+    fn on_gpu(rule: RuleId, severity: Severity, gpu: u32) -> Finding {
+        by_id(&rule).unwrap().finding(severity, "").about([Part::gpu(GpuIndex(gpu))]).citing([format!("{rule}:{gpu}")])
+    }
+
+    #[test]
+    fn a_shared_narrow_link_explains_a_fabric_that_is_somewhat_slow() {
+        let uplink = || on_gpu(PcieDegraded, Severity::Fail, 0).about([Part::gpu(GpuIndex(1))]);
+        let slow = |severity| by_id(&LowBandwidth).unwrap().finding(severity, "").about([Part::Fabric]);
+        assert_eq!(consequences(vec![uplink(), slow(Severity::Warn)]).len(), 1);
+        assert_eq!(consequences(vec![uplink(), slow(Severity::Fail)]).len(), 2);
+    }
+
+    #[test]
+    fn a_cause_leaves_traffic_on_other_links_alone() {
+        let on = |path, rule| Finding { path: Some(path), ..on_gpu(rule, Severity::Fail, 1) };
+        let link_down = || on_gpu(NvlinkDown, Severity::Fail, 1);
+        assert_eq!(consequences(vec![link_down(), on(TrafficPath::Peer, LowBandwidth)]).len(), 1);
+        assert_eq!(consequences(vec![link_down(), on(TrafficPath::Host, LowBandwidth)]).len(), 2);
+        assert_eq!(consequences(vec![on(TrafficPath::Net, AcsRedirect), on(TrafficPath::Peer, LowBandwidth)]).len(), 2);
+    }
+
+    #[test]
+    fn a_cause_takes_the_evidence_and_severity_of_its_own_parts_only() {
+        let folded = consequences(vec![
+            on_gpu(LowBandwidth, Severity::Fail, 1),
+            on_gpu(LowBandwidth, Severity::Fail, 2),
+            on_gpu(PcieDegraded, Severity::Warn, 2),
+        ]);
+        let cause = folded.iter().find(|finding| finding.rule == PcieDegraded).unwrap();
+        assert_eq!(folded.len(), 2);
+        assert_eq!(cause.severity, Severity::Fail);
+        assert_eq!(cause.evidence, ["pcie-degraded:2", "low-bandwidth:2"]);
+    }
+}
