@@ -5,9 +5,10 @@ use itertools::Itertools;
 use super::isolation::{Search, Subset};
 use super::links::{Links, avoids_nvlink};
 use super::speed::Speed;
-use super::{suspects, usable};
+use super::{measurement, suspects, usable};
 use crate::model::{
     Attempt, CollectiveJob, CollectiveResult, GpuIndex, Node, Origin, Outcome, Part, Phase, Purpose, Request, Sweep,
+    TestKind,
 };
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -52,13 +53,8 @@ impl<'a> Incident<'a> {
     /// The first of each symptom. A second layout that fails alike needs no search of its own.
     pub fn all(request: &'a Request, node: &'a Node) -> Vec<Self> {
         let speed = Speed::new(request, node);
-        let first_hand = node
-            .attempts
-            .iter()
-            .enumerate()
-            .filter(|(_, attempt)| matches!(attempt.purpose, Purpose::Measure | Purpose::Retest));
-        let local = first_hand
-            .filter_map(|(index, attempt)| Some((index, attempt.job.collective().filter(|job| job.span.is_none())?)));
+        let first_hand = node.attempts.iter().enumerate().filter(|(_, attempt)| attempt.is_first_hand());
+        let local = first_hand.filter_map(|(index, attempt)| Some((index, attempt.job.collective()?)));
         let failed = local.flat_map(|(index, job)| {
             symptoms(node, &speed, index).into_iter().map(move |symptom| (index, job, symptom))
         });
@@ -74,8 +70,8 @@ impl<'a> Incident<'a> {
         let dead = canaries.copied().filter(|gpu| job.gpus.contains(gpu)).unique().collect_vec();
         let blamed = match symptom {
             Symptom::Hang | Symptom::Crash => Vec::new(),
-            Symptom::Wrong => suspects::of_corrupt_copies(&node.facts),
-            Symptom::Slow => suspects::of_slow_peers(&speed.copies()),
+            Symptom::Wrong => suspects::of_wrong_data(&measurement::of_node(node), TestKind::Copy),
+            Symptom::Slow => suspects::of_slow_peers(&speed.assess()),
         };
         let gpus =
             job.gpus.iter().copied().filter(|gpu| !dead.contains(gpu) && !suspects::leave_out(&blamed, *gpu)).collect();

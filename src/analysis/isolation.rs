@@ -5,6 +5,7 @@
 
 use itertools::Itertools;
 
+use super::conviction::PairResults;
 use super::tournament;
 use crate::model::{GpuIndex, Part};
 
@@ -96,17 +97,11 @@ impl Search<'_> {
         self.failed().filter_map(|set| <[GpuIndex; 2]>::try_from(set).ok()).map(|[a, b]| (a, b))
     }
 
-    /// Those that never passed, and failed with two partners of which one is known to be good.
     fn bad_gpus(&self) -> Vec<GpuIndex> {
-        let is_bad = |&gpu: &GpuIndex| {
-            let partners = self
-                .failed_pairs()
-                .filter(|&(a, b)| a == gpu || b == gpu)
-                .map(|(a, b)| if a == gpu { b } else { a })
-                .collect_vec();
-            !self.is_good(&[gpu]) && partners.len() > 1 && partners.iter().any(|&partner| self.is_good(&[partner]))
-        };
-        self.gpus.iter().copied().filter(is_bad).collect()
+        let mut pairs = PairResults::default();
+        pairs.good.extend(self.cleared());
+        self.failed_pairs().enumerate().for_each(|(index, (a, b))| pairs.add_failure(index, a, b));
+        self.gpus.iter().copied().filter(|&gpu| pairs.convicts(gpu)).collect()
     }
 
     fn bad_pairs(&self) -> Vec<(GpuIndex, GpuIndex)> {

@@ -5,12 +5,15 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use itertools::Itertools;
 
 use super::links::Links;
-use super::speed::AssessedCopy;
-use crate::model::{Direction, Facts, GpuIndex, Part, Route, stats};
+use super::measurement::Measurement;
+use super::outlier::SLOW_FABRIC;
+use super::speed::Assessed;
+use crate::model::{Facts, GpuId, GpuIndex, Part, Route, Shape, Test, TestKind, TrafficPath};
 
-/// One tested route. Routes of a `kind` in which nothing failed are left out of the count, since the fault may not reach them.
+/// One test of a part, or of the path between two.
 pub struct Tested<K> {
-    pub route: Route,
+    pub ends: Vec<Part>,
+    /// A kind in which nothing failed is left out of the count, since the fault may not reach it.
     pub kind: K,
     pub failed: bool,
 }
@@ -18,89 +21,81 @@ pub struct Tested<K> {
 pub fn reduce<K: Ord>(tested: impl IntoIterator<Item = Tested<K>>) -> Vec<Part> {
     let tested = tested.into_iter().collect_vec();
     let failed_kinds: BTreeSet<&K> = tested.iter().filter(|test| test.failed).map(|test| &test.kind).collect();
-    let all_gpus: BTreeSet<GpuIndex> = tested.iter().flat_map(|test| test.route.gpus()).collect();
-    let (mut gpus, mut pairs) = (BTreeSet::new(), BTreeMap::<_, bool>::new());
+    let all = tested.iter().flat_map(|test| &test.ends).unique().count();
+    let (mut ends, mut pairs) = (BTreeSet::new(), BTreeMap::<_, bool>::new());
     for test in tested.iter().filter(|test| failed_kinds.contains(&test.kind)) {
-        match test.route.remote() {
-            Some(peer) => {
-                *pairs.entry([test.route.gpu.min(peer), test.route.gpu.max(peer)]).or_default() |= test.failed
-            }
-            None => gpus.extend(test.failed.then_some(test.route.gpu)),
+        match &test.ends[..] {
+            [a, b] => *pairs.entry([a.min(b), a.max(b)]).or_default() |= test.failed,
+            others => ends.extend(others.iter().filter(|_| test.failed)),
         }
     }
-    let all_alike = pairs.len() > 1
-        && pairs.values().all(|&failed| failed)
-        && pairs.keys().flatten().unique().count() == all_gpus.len();
-    let own_faults = gpus.len();
-    pairs.retain(|pair, _| !pair.iter().any(|gpu| gpus.contains(gpu)));
-    while let Some(gpu) = mostly_failing(&pairs) {
-        gpus.insert(gpu);
-        pairs.retain(|pair, _| !pair.contains(&gpu));
+    let all_alike = pairs.len() > 1 && pairs.values().all(|&it| it) && pairs.keys().flatten().unique().count() == all;
+    let own_faults = ends.len();
+    pairs.retain(|pair, _| !pair.iter().any(|end| ends.contains(end)));
+    while let Some(end) = mostly_failing(&pairs) {
+        ends.insert(end);
+        pairs.retain(|pair, _| !pair.contains(&end));
     }
-    let links = pairs.into_iter().filter(|&(_, failed)| failed).map(|([a, b], _)| Part::pair(a, b));
-    let parts = gpus.into_iter().map(Part::gpu).chain(links).collect_vec();
-    let most = if own_faults == parts.len() { all_gpus.len().saturating_sub(1) } else { all_gpus.len() / 2 };
+    let links = pairs.into_iter().filter(|&(_, failed)| failed).flat_map(|(ends, _)| path(&ends.map(Part::clone)));
+    let parts = ends.into_iter().cloned().chain(links).unique().collect_vec();
+    let most = if own_faults == parts.len() { all.saturating_sub(1) } else { all / 2 };
     if all_alike || parts.len() > most.max(2) { vec![Part::Fabric] } else { parts }
 }
 
-/// The GPU with the largest share of failed pairs, if that is most of them and more than one.
-fn mostly_failing(pairs: &BTreeMap<[GpuIndex; 2], bool>) -> Option<GpuIndex> {
-    let mut counts = BTreeMap::<GpuIndex, (usize, usize)>::new();
-    for (&gpu, &failed) in pairs.iter().flat_map(|(pair, failed)| pair.iter().zip([failed; 2])) {
-        let (failures, tests) = counts.entry(gpu).or_default();
+/// The end with the largest fraction of failed pairs, if that is most of them and more than one.
+fn mostly_failing<'a>(pairs: &BTreeMap<[&'a Part; 2], bool>) -> Option<&'a Part> {
+    let mut counts = BTreeMap::<&Part, (usize, usize)>::new();
+    for (&end, &failed) in pairs.iter().flat_map(|(pair, failed)| pair.iter().zip([failed; 2])) {
+        let (failures, tests) = counts.entry(end).or_default();
         (*failures, *tests) = (*failures + usize::from(failed), *tests + 1);
     }
     let mostly = counts.into_iter().filter(|&(_, (failures, tests))| failures > 1 && 2 * failures > tests);
-    mostly.max_by_key(|&(_, (failures, tests))| (1000 * failures / tests, failures)).map(|(gpu, _)| gpu)
+    mostly.max_by_key(|&(_, (failures, tests))| (1000 * failures / tests, failures)).map(|(end, _)| end)
 }
 
-pub fn of_corrupt_copies(facts: &Facts) -> Vec<Part> {
-    reduce(facts.copies.iter().map(|copy| {
-        let route = copy.transfer.route;
-        Tested { route, kind: (route.path(), copy.direct), failed: copy.corruption.is_some() }
-    }))
+/// The parts that stand for the path between these ends. Only the link between two GPUs has a name of its own.
+fn path(ends: &[Part]) -> Vec<Part> {
+    match *ends {
+        [Part::Gpu(GpuId::Index(a)), Part::Gpu(GpuId::Index(b))] => vec![Part::pair(a, b)],
+        _ => ends.to_vec(),
+    }
+}
+
+pub fn of_wrong_data(measurements: &[Measurement], kind: TestKind) -> Vec<Part> {
+    let tested = |it: &Measurement| Tested {
+        ends: it.parts(),
+        kind: (it.test.path(), it.conditions.direct),
+        failed: it.wrong.is_some(),
+    };
+    reduce(measurements.iter().filter(|it| it.kind() == kind).map(tested))
 }
 
 pub fn of_refused_nvlinks(facts: &Facts) -> Vec<Part> {
     let links = Links::new(facts);
     let linked = facts.peer_access.iter().filter(|it| it.from != it.to && links.nvlinks(it.from, it.to).is_some());
-    reduce(linked.map(|access| Tested {
-        route: Route::between(access.from, access.to),
-        kind: (),
-        failed: !access.allowed,
-    }))
+    reduce(linked.map(|it| Tested { ends: Route::between(it.from, it.to).parts(), kind: (), failed: !it.allowed }))
 }
 
-/// Where the whole fabric is slow, a GPU that is far slower still has a fault of its own.
-pub fn of_slow_copies<'a>(copies: impl Iterator<Item = &'a AssessedCopy<'a>>) -> Vec<Part> {
-    const FAR_SLOWER: f64 = 0.45;
-    let copies = copies.collect_vec();
-    let kind = |copy: &AssessedCopy| copy.expectation.as_ref().map(|expected| expected.class);
-    let suspects = |failed: &dyn Fn(&AssessedCopy) -> bool| {
-        reduce(copies.iter().map(|copy| Tested {
-            route: copy.result.transfer.route,
-            kind: kind(copy),
-            failed: failed(copy),
-        }))
+/// Where the whole fabric is slow, a part that is far slower still has a fault of its own.
+pub fn of_slow(all: &[&Assessed]) -> Vec<Part> {
+    let class = |it: &Assessed| it.expectation.as_ref().map(|expected| expected.class);
+    let suspects = |failed: &dyn Fn(&Assessed) -> bool| {
+        reduce(all.iter().map(|it| Tested { ends: it.parts(), kind: class(it), failed: failed(it) }))
     };
-    let parts = suspects(&|copy| copy.slow.is_some());
-    if parts != [Part::Fabric] || copies.iter().any(|copy| copy.result.is_concurrent()) {
+    let parts = suspects(&|it| it.slow.is_some());
+    if parts != [Part::Fabric] || all.iter().any(|it| it.test.shape() == Shape::Pooled) {
         return parts;
     }
-    let like = |copy: &AssessedCopy| (kind(copy), copy.result.transfer.direction == Direction::Both);
-    let figures = copies.iter().map(|copy| (like(copy), copy.gbps)).into_group_map();
-    let usual: HashMap<_, _> =
-        figures.into_iter().filter_map(|(like, all)| Some((like, stats::median(all)?))).collect();
-    let worst = suspects(&|copy| {
-        copy.slow.is_some() && usual.get(&like(copy)).is_some_and(|usual| copy.gbps < FAR_SLOWER * usual)
-    });
-    worst.into_iter().filter(|part| matches!(part, Part::Gpu(_))).chain(parts).collect()
+    let like = |it: &Assessed| (class(it), it.test.shape() == Shape::TwoWay);
+    let figures = all.iter().map(|it| (like(it), it.figure)).into_group_map();
+    let usual: HashMap<_, _> = figures.into_iter().map(|(like, all)| (like, SLOW_FABRIC.usual(all))).collect();
+    let far_slower = |it: &Assessed| SLOW_FABRIC.severity(it.test.unit(), it.figure, usual[&like(it)]?);
+    let worst = suspects(&|it| it.slow.and(far_slower(it)).is_some());
+    worst.into_iter().filter(|part| !matches!(part, Part::Pair(..) | Part::Fabric)).chain(parts).collect()
 }
 
-pub fn of_slow_peers(copies: &[AssessedCopy]) -> Vec<Part> {
-    of_slow_copies(
-        copies.iter().filter(|copy| copy.result.transfer.route.remote().is_some() && !copy.result.is_concurrent()),
-    )
+pub fn of_slow_peers(all: &[Assessed]) -> Vec<Part> {
+    of_slow(&all.iter().filter(|it| matches!(it.test, Test::Copy { path: TrafficPath::Peer, .. })).collect_vec())
 }
 
 /// Whether a set must do without the GPU to avoid these parts. One end of a pair is enough.
@@ -108,9 +103,9 @@ pub fn leave_out(parts: &[Part], gpu: GpuIndex) -> bool {
     parts.iter().any(|part| part.covers(&Part::gpu(gpu)) || part.gpus().last() == Some(&gpu.into()))
 }
 
-/// Whether a fault in `part` would show on the route.
-pub fn touches(part: &Part, route: Route) -> bool {
-    part.covers(&route.remote().map_or(Part::gpu(route.gpu), |peer| Part::pair(route.gpu, peer)))
+/// Whether a fault in `part` would show in a test with these ends.
+pub fn touches(part: &Part, ends: &[Part]) -> bool {
+    *part == Part::Fabric || path(ends).iter().any(|it| part.covers(it))
 }
 
 #[cfg(test)]
@@ -120,9 +115,13 @@ mod tests {
 
     fn suspects(count: u32, fails: impl Fn(u32, u32) -> bool) -> String {
         let gpus = (0..count).map(GpuIndex).collect_vec();
-        reduce(pairs(&gpus).map(|(a, b)| Tested { route: Route::between(a, b), kind: (), failed: fails(a.0, b.0) }))
-            .iter()
-            .join(" ")
+        reduce(pairs(&gpus).map(|(a, b)| Tested {
+            ends: Route::between(a, b).parts(),
+            kind: (),
+            failed: fails(a.0, b.0),
+        }))
+        .iter()
+        .join(" ")
     }
 
     #[test]

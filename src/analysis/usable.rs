@@ -97,17 +97,6 @@ pub fn broken_by_copies(node: &Node) -> Vec<Part> {
     [repeated, others].concat()
 }
 
-impl Attempt {
-    /// It hung, crashed or met an error, as opposed to being ended from outside.
-    pub fn broke(&self) -> bool {
-        match &self.outcome {
-            Outcome::Hung { .. } | Outcome::Crashed { .. } => !self.workers.iter().any(|end| end.stopped),
-            Outcome::Failed { error, .. } => !error.is_shortage(),
-            _ => false,
-        }
-    }
-}
-
 /// Why NCCL would refuse the operation, which is no fault of the node.
 pub fn unsupported(node: &Node, operation: Operation, gpus: &[GpuIndex]) -> Option<&'static str> {
     let before_hopper = |&gpu: &GpuIndex| {

@@ -2,11 +2,12 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use strum::IntoEnumIterator;
 
 use super::flags::SiteFlags;
 use super::output::OutputFlags;
 use super::{Exit, live, new_bundle};
-use crate::model::{Bundle, Command, Facts, NcclVersion, Node, Origin, Request, Setting};
+use crate::model::{Bundle, Command, Facts, NcclVersion, Node, Origin, Request, Setting, TestKind};
 use crate::parse::input::{CONFIG_LIMIT, read_bytes};
 use crate::parse::settings::{
     Found, Kind, {self},
@@ -80,7 +81,8 @@ fn stored_machine(path: &Path, request: Request) -> Result<Bundle> {
     let node = stored.nodes.into_iter().find(|node| node.summary.is_none());
     let mut node = node.with_context(|| format!("{} describes no machine", path.display()))?;
     // This verdict does not rest on that run's traffic.
-    (node.facts.copies, node.facts.latencies, node.facts.collectives, node.facts.transports) = Default::default();
+    TestKind::iter().for_each(|kind| node.facts.clear_results(kind));
+    node.facts.transports.clear();
     let bundle = new_bundle(Command::Env, request);
     Ok(Bundle { nodes: vec![node], simulated: bundle.simulated || stored.simulated, ..bundle })
 }

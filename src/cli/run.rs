@@ -1,4 +1,5 @@
 use anyhow::{Result, ensure};
+use clap::ValueEnum;
 
 use super::Exit;
 use super::live::{LiveFlags, positive_seconds};
@@ -36,7 +37,7 @@ pub struct StageFlags {
 impl StageFlags {
     pub fn request(&self) -> Result<Request> {
         let (skipped, stages): (Vec<_>, Vec<_>) =
-            [Stage::P2p, Stage::Nccl, Stage::Isolate].into_iter().partition(|stage| self.skip.contains(stage));
+            Stage::value_variants().iter().copied().partition(|stage| self.skip.contains(stage));
         ensure!(self.soak.is_none() || stages.contains(&Stage::P2p), "--soak runs copies, which --skip p2p leaves out");
         Ok(Request {
             stages,

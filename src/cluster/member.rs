@@ -102,7 +102,7 @@ impl<'a, O: Observer> Member<'a, O> {
 
     /// The last probe shows what the traffic between nodes did to the ports' counters and the kernel log.
     fn conclude(&mut self, in_full: bool, probe: bool) {
-        let spanned = self.node().attempts.iter().any(|it| it.job.collective().is_some_and(|job| job.span.is_some()));
+        let spanned = self.node().attempts.iter().any(|it| it.job.spans_nodes());
         if probe
             && spanned
             && !std::mem::replace(&mut self.probed_at_the_end, true)

@@ -2,100 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use itertools::Itertools;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Batch, Concurrency, GpuIndex, Layout, Moment, Rank, Route, Sweep, VendorError};
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(tag = "kind", rename_all = "kebab-case")]
-pub enum Job {
-    /// Reads NVML, sysfs and the kernel log. Makes no CUDA context.
-    Probe {
-        moment: Moment,
-    },
-    /// Starts the CUDA driver and lists its devices. Makes no context.
-    Enumerate,
-    Copy(CopyJob),
-    Collective(CollectiveJob),
-    #[serde(other)]
-    Unknown,
-}
-
-impl Job {
-    pub fn gpus(&self) -> &[GpuIndex] {
-        match self {
-            Self::Copy(job) => &job.gpus,
-            Self::Collective(job) => &job.gpus,
-            _ => &[],
-        }
-    }
-
-    pub fn collective(&self) -> Option<&CollectiveJob> {
-        match self {
-            Self::Collective(job) => Some(job),
-            _ => None,
-        }
-    }
-}
-
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
-pub struct CopyJob {
-    pub gpus: Vec<GpuIndex>,
-    /// Left out of bundles, where the results list the same transfers.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub batches: Vec<Batch>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub latencies: Vec<(Route, Concurrency)>,
-    /// Repeat the batches for this long, and until the probe has sampled under their load.
-    pub sustain_s: Option<f64>,
-}
-
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
-pub struct CollectiveJob {
-    /// In rank order. A GPU stands several times under `--ranks-per-gpu`.
-    pub gpus: Vec<GpuIndex>,
-    pub layout: Layout,
-    pub sweeps: Vec<Sweep>,
-    /// Settings that this attempt tries, on top of the user's own.
-    pub settings: BTreeMap<String, String>,
-    /// Set where the communicator reaches beyond this node.
-    pub span: Option<Span>,
-}
-
-impl CollectiveJob {
-    pub fn first_rank(&self) -> Rank {
-        self.span.as_ref().map_or(Rank(0), |span| span.first_rank)
-    }
-
-    pub fn ranks(&self) -> u32 {
-        self.span.as_ref().map_or(self.gpus.len() as u32, |span| span.ranks)
-    }
-
-    pub fn shares_gpus(&self) -> bool {
-        !self.gpus.iter().all_unique()
-    }
-
-    /// `NAME=value`, or nothing.
-    pub fn describe_settings(&self) -> String {
-        self.settings.iter().map(|(name, value)| format!("{name}={value}")).join(" ")
-    }
-}
-
-/// This node's place in a communicator that spans nodes.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
-pub struct Span {
-    /// Names the communicator among those of the job.
-    pub group: u64,
-    pub first_rank: Rank,
-    pub ranks: u32,
-    /// The nodes' names, in rank order.
-    pub nodes: Vec<String>,
-}
+use super::{GpuIndex, Job, Rank, VendorError};
 
 /// Why the planner asked for an attempt.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
@@ -119,6 +29,13 @@ pub enum Purpose {
     Sustain,
     #[serde(other)]
     Unknown,
+}
+
+impl Purpose {
+    /// Whether the attempt tests the machine as its user has it, and does not just look into another attempt.
+    pub fn is_first_hand(self) -> bool {
+        matches!(self, Self::Measure | Self::Retest | Self::Sustain)
+    }
 }
 
 /// Which limit a blocking call runs under.
@@ -269,5 +186,19 @@ pub struct Attempt {
 impl Attempt {
     pub fn finished(&self) -> bool {
         self.outcome == Outcome::Finished
+    }
+
+    /// Whether it tested this node alone, under the user's own settings.
+    pub fn is_first_hand(&self) -> bool {
+        self.purpose.is_first_hand() && !self.job.spans_nodes()
+    }
+
+    /// It hung, crashed or met an error, as opposed to being ended from outside.
+    pub fn broke(&self) -> bool {
+        match &self.outcome {
+            Outcome::Hung { .. } | Outcome::Crashed { .. } => !self.workers.iter().any(|end| end.stopped),
+            Outcome::Failed { error, .. } => !error.is_shortage(),
+            _ => false,
+        }
     }
 }

@@ -1,15 +1,11 @@
 //! What a bundle keeps of the other bundles that it was compared with, so that it can be judged again without them.
 
 use std::collections::BTreeMap;
-use std::fmt;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{
-    Action, BusId, Direction, Engine, GpuId, GpuIndex, Identity, Layout, Operation, Part, RuleId, Severity, Status,
-    TrafficPath,
-};
+use super::{Action, BusId, GpuId, Identity, Part, RuleId, Series, Severity, Status, Test};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
@@ -64,104 +60,12 @@ pub struct GpuDigest {
     pub pcie_lanes: Option<u32>,
 }
 
-/// A way of measuring, whichever GPUs it is used on.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
-#[serde(tag = "kind", rename_all = "kebab-case")]
-pub enum Test {
-    Copy {
-        path: TrafficPath,
-        direction: Direction,
-        engine: Engine,
-    },
-    /// All GPUs copy at once. The figure is their mean.
-    #[serde(rename = "crowd")]
-    AllGpus {
-        path: TrafficPath,
-        direction: Direction,
-        engine: Engine,
-        sustained: bool,
-    },
-    Latency {
-        path: TrafficPath,
-    },
-    Collective {
-        operation: Operation,
-        layout: Layout,
-        ranks: u32,
-        nodes: u32,
-        /// `None` if it ran in no way that says anything about speed.
-        bytes: Option<u64>,
-    },
-    #[default]
-    #[serde(other)]
-    Unknown,
-}
-
-impl Test {
-    pub fn path(self) -> TrafficPath {
-        match self {
-            Self::Copy { path, .. } | Self::AllGpus { path, .. } | Self::Latency { path } => path,
-            Self::Collective { nodes: 2.., .. } => TrafficPath::Net,
-            Self::Collective { .. } => TrafficPath::Collective,
-            Self::Unknown => TrafficPath::Unknown,
-        }
-    }
-
-    pub fn is_latency(self) -> bool {
-        matches!(self, Self::Latency { .. })
-    }
-
-    pub fn unit(self) -> &'static str {
-        if self.is_latency() { "ns" } else { "GB/s" }
-    }
-
-    /// A figure of this test, with its unit.
-    pub fn show(self, value: f64) -> String {
-        format!("{value:.*} {}", usize::from(value < 1000.0 && !self.is_latency()), self.unit())
-    }
-}
-
-impl fmt::Display for Test {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match *self {
-            Self::Copy { path, direction, engine } => {
-                let what = match direction {
-                    _ if path == TrafficPath::Local => "copy",
-                    Direction::Read => "read",
-                    Direction::Both => "two-way copy",
-                    Direction::Write | Direction::Unknown => "write",
-                };
-                write!(f, "{path} {what} ({})", if engine == Engine::Sm { "SM" } else { "copy engine" })
-            }
-            Self::AllGpus { path, direction, engine, sustained } => {
-                write!(
-                    f,
-                    "{}, {}",
-                    Self::Copy { path, direction, engine },
-                    if sustained { "soak" } else { "all at once" }
-                )
-            }
-            Self::Latency { path } => write!(f, "{path} latency"),
-            Self::Collective { operation, layout, ranks, nodes, bytes } => {
-                write!(f, "{}", operation.collective)?;
-                bytes.map_or(Ok(()), |bytes| write!(f, " of {} MiB", bytes >> 20))?;
-                match nodes {
-                    2.. => write!(f, " ({ranks} ranks on {nodes} nodes)"),
-                    _ => write!(f, " ({layout})"),
-                }
-            }
-            Self::Unknown => f.write_str("a test of a later release"),
-        }
-    }
-}
-
-/// One test's result on some GPUs.
+/// The value of one series.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Figure {
-    pub test: Test,
-    /// For a peer copy, the GPU that does the work comes first.
-    pub gpus: Vec<GpuIndex>,
+    #[serde(flatten)]
+    pub series: Series,
     /// In ns for a latency, and otherwise in GB/s; bus bandwidth for a collective.
     pub measured: f64,
     /// The standard error of the figure, as a share of it.
@@ -182,8 +86,8 @@ pub struct Change {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Shortfall {
-    pub test: Test,
-    pub gpus: Vec<GpuIndex>,
+    #[serde(flatten)]
+    pub series: Series,
     /// Both in the test's unit.
     pub measured: f64,
     pub expected: f64,
@@ -269,18 +173,13 @@ impl FleetNode {
 }
 
 impl Shortfall {
-    /// `whose` owns the expected figure.
+    /// `whose` names the owner of the expected figure.
     pub fn describe(&self, whose: &str) -> String {
-        let Self { test, worse_percent, count, compared, .. } = self;
-        let place = match (test, &self.gpus[..]) {
-            (_, [gpu]) => format!(" on GPU {gpu}"),
-            (Test::Copy { .. } | Test::Latency { .. }, [a, b]) => format!(" between GPUs {a} and {b}"),
-            _ => String::new(),
-        };
-        let (measured, expected) = (test.show(self.measured), test.show(self.expected));
-        let side = if test.is_latency() { "above" } else { "below" };
-        let others = format!("; {count} of {compared} {} figures are worse", test.path());
-        let others = if *count > 1 { &others } else { "" };
-        format!("{test}{place} is {measured}, {worse_percent:.0}% {side} {whose} {expected}{others}")
+        let Self { series, worse_percent, count, compared, .. } = self;
+        let (unit, path) = (series.test.unit(), series.test.path());
+        let (measured, expected) = (unit.show(self.measured), unit.show(self.expected));
+        let side = if unit.higher_is_better() { "below" } else { "above" };
+        let others = if *count > 1 { format!("; {count} of {compared} {path} figures are worse") } else { "".into() };
+        format!("{series} is {measured}, {worse_percent:.0}% {side} {whose} {expected}{others}")
     }
 }

@@ -5,10 +5,12 @@ use std::fmt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{GpuIndex, TrafficPath, stats};
+use super::{Device, Endpoint, GpuIndex, Part, TrafficPath};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
+#[derive(strum::Display)]
+#[strum(serialize_all = "kebab-case")]
 pub enum Engine {
     #[default]
     CopyEngine,
@@ -21,6 +23,8 @@ pub enum Engine {
 /// As seen from the GPU that does the work.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
+#[derive(strum::Display)]
+#[strum(serialize_all = "kebab-case")]
 pub enum Direction {
     Read,
     #[default]
@@ -63,6 +67,14 @@ impl Route {
 
     pub fn gpus(self) -> impl Iterator<Item = GpuIndex> {
         std::iter::once(self.gpu).chain(self.remote())
+    }
+
+    pub fn parts(self) -> Vec<Part> {
+        self.gpus().map(Part::gpu).collect()
+    }
+
+    pub fn endpoints(self) -> Vec<Endpoint> {
+        self.gpus().map(Device::Gpu).chain(self.peer.is_none().then_some(Device::Host)).map(Endpoint::from).collect()
     }
 }
 
@@ -116,6 +128,12 @@ pub enum Concurrency {
     Unknown,
 }
 
+impl Concurrency {
+    pub fn is_shared(self) -> bool {
+        matches!(self, Self::AllGpus | Self::Sustained)
+    }
+}
+
 /// What a check found wrong.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
@@ -145,16 +163,6 @@ pub struct CopyResult {
     pub direct: Option<bool>,
     /// For a host copy: the buffer could not be placed on the GPU's NUMA node.
     pub numa_refused: bool,
-}
-
-impl CopyResult {
-    pub fn is_concurrent(&self) -> bool {
-        matches!(self.concurrency, Concurrency::AllGpus | Concurrency::Sustained)
-    }
-
-    pub fn gbps(&self) -> Option<f64> {
-        stats::median(self.samples_gbps.iter().copied())
-    }
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

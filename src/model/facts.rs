@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::*;
 
 /// Where a fact came from.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(untagged)]
 pub enum Origin {
     /// An index into the node's attempts.
@@ -53,8 +53,34 @@ impl<T> DerefMut for Sourced<T> {
     }
 }
 
-/// Declares each kind of fact once: as a list in `Facts`, and as a variant of `Fact`, in which it travels.
+/// Declares each kind of fact once: as a list in `Facts`, and as a variant of `Fact`, in which it travels. The results
+/// of tests also become variants of `TestKind` and `TestResult`, so that the compiler demands their analysis.
 macro_rules! facts {
+    ($($(#[$attribute:meta])* $list:ident: $kind:ident,)* @results $($results:ident: $test:ident($result:ident),)*) => {
+        facts! { $($(#[$attribute])* $list: $kind,)* $($results: $result,)* }
+
+        #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, strum::EnumIter)]
+        pub enum TestKind { $($test,)* }
+
+        #[derive(Clone, Copy)]
+        pub enum TestResult<'a> { $($test(&'a $result),)* }
+
+        impl TestResult<'_> {
+            pub fn kind(self) -> TestKind {
+                match self { $(Self::$test(_) => TestKind::$test,)* }
+            }
+        }
+
+        impl Facts {
+            pub fn results(&self) -> impl Iterator<Item = (&Origin, TestResult<'_>)> {
+                std::iter::empty()$(.chain(self.$results.iter().map(|it| (&it.origin, TestResult::$test(it)))))*
+            }
+
+            pub fn clear_results(&mut self, kind: TestKind) {
+                match kind { $(TestKind::$test => self.$results.clear(),)* }
+            }
+        }
+    };
     ($($(#[$attribute:meta])* $list:ident: $kind:ident,)*) => {
         #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
         pub struct Facts {
@@ -110,15 +136,16 @@ facts! {
     topology_files: TopologyFile,
     #[serde(rename = "signs")]
     log_events: LogEvent,
-    copies: CopyResult,
-    latencies: Latency,
-    collectives: CollectiveResult,
     transports: Transport,
     /// The tools whose output pasted text holds.
     recognised: Recognised,
     /// Sources that could not be read.
     #[serde(rename = "gaps")]
     unavailable: Unavailable,
+    @results
+    copies: Copy(CopyResult),
+    latencies: Latency(Latency),
+    collectives: Collective(CollectiveResult),
 }
 
 /// A source that could not be read, so that its check is skipped with a reason.

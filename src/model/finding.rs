@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Part, RuleId, Snippet, Waiver};
+use super::{Part, RuleId, Snippet, Unit, Waiver};
 
 /// Ordered from harmless to worst.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
@@ -128,9 +128,9 @@ impl Finding {
         }
     }
 
-    pub fn figure(mut self, path: TrafficPath, measured: f64, expected: Option<f64>, unit: &str) -> Self {
+    pub fn figure(mut self, path: TrafficPath, measured: f64, expected: Option<f64>, unit: Unit) -> Self {
         (self.path, self.measured, self.expected, self.unit) =
-            (Some(path), Some(measured), expected, Some(unit.into()));
+            (Some(path), Some(measured), expected, Some(unit.to_string()));
         self
     }
 

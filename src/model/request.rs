@@ -3,23 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Layout, NcclVersion, Policy, Sweep};
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "kebab-case")]
-#[derive(strum::Display, clap::ValueEnum)]
-#[strum(serialize_all = "kebab-case")]
-pub enum Stage {
-    /// Host, local and peer copies
-    P2p,
-    /// NCCL collectives
-    Nccl,
-    /// Reruns of subsets after a collective fails
-    Isolate,
-    #[serde(other)]
-    #[value(skip)]
-    Unknown,
-}
+use super::{Layout, NcclVersion, Policy, Stage, Sweep};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
@@ -87,6 +71,6 @@ impl Request {
     }
 
     pub fn wants_traffic(&self) -> bool {
-        self.wants(Stage::P2p) || self.wants(Stage::Nccl)
+        self.stages.iter().any(|stage| stage.traffic().is_some())
     }
 }

@@ -8,10 +8,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use crate::analysis::cluster::blame::{Blame, PairResults};
+use crate::analysis::cluster::blame::Blame;
 use crate::analysis::cluster::expect::{MAX_NODES_JUDGED, MAX_RANKS_JUDGED};
 use crate::analysis::cluster::status::TrialStatus;
 use crate::analysis::compare::{baseline, shortfall};
+use crate::analysis::conviction::PairResults;
 use crate::model::{Bundle, Cluster, Member, Purpose, Rank, Request, Span, TaskRank, Trial, TrialKind};
 
 /// A trial is void if a member drops out of it, and is then run again without that member.
@@ -125,14 +126,14 @@ fn rails(planner: &Planner) -> Vec<Trial> {
 /// Pairs the untested with each other and each suspect with a good member. No member is in two pairs.
 fn pair_up(planner: &Planner, kind: TrialKind, rail: Option<usize>, members: &[TaskRank]) -> Vec<Trial> {
     let untried = PairResults::default();
-    let pairs_of = planner.blame.by_rail.get(&rail).unwrap_or(&untried);
-    let (mut good, open): (Vec<TaskRank>, Vec<TaskRank>) = members.iter().partition(|it| pairs_of.good.contains(it));
+    let results = planner.blame.by_rail.get(&rail).unwrap_or(&untried);
+    let (mut good, open): (Vec<TaskRank>, Vec<TaskRank>) = members.iter().partition(|it| results.good.contains(it));
     let (untested, mut suspects): (Vec<TaskRank>, Vec<TaskRank>) =
-        open.into_iter().filter(|&it| !pairs_of.convicts(it)).partition(|&it| pairs_of.bad_trials(it).is_empty());
+        open.into_iter().filter(|&it| !results.convicts(it)).partition(|&it| results.failures(it).is_empty());
     let (fresh, odd) = untested.as_chunks::<2>();
     let mut pairs: Vec<[TaskRank; 2]> = fresh.into();
     suspects.splice(..0, odd.iter().copied());
-    let has_met = |a: TaskRank, b: TaskRank| pairs_of.bad_trials(a).iter().any(|&(_, partner)| partner == b);
+    let has_met = |a: TaskRank, b: TaskRank| results.failures(a).iter().any(|&(_, partner)| partner == b);
     let blind = good.is_empty();
     for &suspect in suspects.iter().take(good.len()) {
         let partner = good.iter().position(|&other| !has_met(suspect, other)).unwrap_or(0);
@@ -140,14 +141,14 @@ fn pair_up(planner: &Planner, kind: TrialKind, rail: Option<usize>, members: &[T
     }
     while blind && !suspects.is_empty() {
         let suspect = suspects.remove(0);
-        let tries = pairs_of.bad_trials(suspect).len();
+        let tries = results.failures(suspect).len();
         let stranger = suspects.iter().position(|&other| !has_met(suspect, other));
         let again = (members.len() == 2 && tries < 2 && !suspects.is_empty()).then_some(0);
         if let Some(partner) = stranger.filter(|_| tries < MAX_BLIND_PARTNERS).or(again) {
             pairs.push([suspect, suspects.remove(partner)]);
         }
     }
-    let is_new = |member: &TaskRank| !pairs_of.good.contains(member) && pairs_of.bad_trials(*member).is_empty();
+    let is_new = |member: &TaskRank| !results.good.contains(member) && results.failures(*member).is_empty();
     let purpose = |pair: &[TaskRank]| if pair.iter().any(is_new) { Purpose::Measure } else { Purpose::Retest };
     pairs.iter().map(|pair| trial(kind, purpose(pair), rail, pair)).collect()
 }

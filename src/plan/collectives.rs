@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 
 use itertools::Itertools;
 
-use super::{Regressed, Round, Task};
+use super::{Retests, Round, Task};
 use crate::analysis::incident::{Incident, Symptom};
-use crate::analysis::speed::Speed;
+use crate::analysis::speed::Assessed;
 use crate::analysis::usable::{largest_fitting_bytes, unsupported};
 use crate::analysis::{suspects, usable};
 use crate::model::{
-    Attempt, Collective, CollectiveJob, GpuIndex, Job, Layout, Library, Node, Operation, Purpose, Request, Stage,
-    Sweep, SweepRequest,
+    Attempt, Collective, CollectiveJob, GpuIndex, Job, Layout, Library, Node, Operation, Origin, Purpose, Request,
+    Stage, Sweep, SweepRequest, Test,
 };
 
 /// One at a time, on the smallest set that fails.
@@ -25,10 +25,9 @@ pub const SETTINGS_TO_TRY: [(&str, &str); 5] = [
 const VARY_REPEATS: usize = 3;
 const GIB: u64 = 1 << 30;
 
-pub fn next(request: &Request, node: &Node, usable: &[GpuIndex], regressed: &Regressed) -> Option<Round> {
+pub fn next(request: &Request, node: &Node, usable: &[GpuIndex], retests: &Retests) -> Option<Round> {
     node.facts.library(Library::NCCL)?;
-    let speed = Speed::new(request, node);
-    retest(node, &speed, regressed)
+    retest(node, retests)
         .or_else(|| Incident::all(request, node).iter().find_map(|incident| look_into(incident, request, node)))
         .or_else(|| {
             let job = base_job(request, node, usable)?;
@@ -113,17 +112,19 @@ fn measure_the_rest(request: &Request, node: &Node, job: &CollectiveJob) -> Opti
 }
 
 /// The sweeps of the attempt that has just finished, at their largest slow size and at those that regressed.
-fn retest(node: &Node, speed: &Speed, regressed: &Regressed) -> Option<Round> {
+fn retest(node: &Node, retests: &Retests) -> Option<Round> {
     let (index, _, job) = local_attempts(node, Purpose::Measure)
         .last()
         .filter(|(index, attempt, _)| index + 1 == node.attempts.len() && attempt.finished())?;
     let again = |sweep: &Sweep| {
-        let results = node.collectives_of(index).filter(|result| {
-            result.operation == sweep.operation && sweep.sizes_bytes.iter().any(|&bytes| bytes >= result.bytes)
+        let size = |it: &Assessed| it.conditions.bytes;
+        let own = retests.due().filter(|it| {
+            let same = matches!(it.test, Test::Collective { operation, .. } if operation == sweep.operation);
+            same && it.origin == Origin::Attempt(index) && size(it) <= sweep.sizes_bytes.iter().copied().max()
         });
-        let slow = results.clone().filter(|result| speed.slowness(result).is_some()).max_by_key(|result| result.bytes);
-        let doubtful = results.filter(|result| regressed.has_collective(result, job.layout)).chain(slow);
-        let sizes_bytes = doubtful.map(|result| result.bytes).sorted().dedup().collect_vec();
+        let slow = own.clone().filter(|it| it.needs_retest).max_by_key(|it| size(it));
+        let doubtful = own.filter(|it| retests.has_regressed(it)).chain(slow);
+        let sizes_bytes = doubtful.filter_map(size).sorted().dedup().collect_vec();
         (!sizes_bytes.is_empty()).then(|| Sweep { sizes_bytes, in_place: false, ..sweep.clone() })
     };
     let sweeps = job.sweeps.iter().filter_map(again).collect_vec();

@@ -4,13 +4,14 @@ use std::collections::BTreeSet;
 
 use itertools::Itertools;
 
-use super::{Regressed, Round, Task};
+use super::{Retests, Round, Task};
 use crate::analysis::links::{Hop, Links};
-use crate::analysis::speed::{SLOWEST_PEER_LATENCY_NS, Speed, standing_copies, standing_latencies};
+use crate::analysis::measurement::Measurement;
 use crate::analysis::suspects::touches;
-use crate::analysis::{tournament, usable};
+use crate::analysis::{measurement, tournament, usable};
 use crate::model::{
-    Batch, Concurrency, CopyJob, Direction, Engine, GpuIndex, Job, Node, Part, Purpose, Request, Route, Transfer,
+    Batch, Concurrency, CopyJob, Direction, Engine, GpuIndex, Job, Node, Part, Purpose, Request, Route, TestKind,
+    TestResult, Transfer,
 };
 
 /// Each one costs a stall and a round of canaries.
@@ -22,7 +23,7 @@ const ONE_WAY: [(Direction, Engine); 4] = [
     (Direction::Write, Engine::Sm),
 ];
 
-pub fn next(request: &Request, node: &Node, usable: &[GpuIndex], regressed: &Regressed) -> Option<Round> {
+pub fn next(request: &Request, node: &Node, usable: &[GpuIndex], retests: &Retests) -> Option<Round> {
     let attempts = || {
         node.attempts.iter().filter(|attempt| matches!(attempt.job, Job::Copy(_)) && attempt.purpose != Purpose::Canary)
     };
@@ -31,24 +32,25 @@ pub fn next(request: &Request, node: &Node, usable: &[GpuIndex], regressed: &Reg
         return None;
     }
     let broken = usable::broken_by_copies(node);
-    let stage = Stage {
-        speed: Speed::new(request, node),
+    let planner = Planner {
+        links: Links::new(&node.facts),
         node,
-        regressed,
         gpus: usable.iter().copied().filter(|&gpu| !broken.iter().any(|part| part.covers(&Part::gpu(gpu)))).collect(),
         broken,
     };
     let finished = |purpose| attempts().filter(|attempt| attempt.purpose == purpose && attempt.finished()).count();
     let (purpose, job) = if finished(Purpose::Measure) == 0 {
-        (Purpose::Measure, stage.matrices())
-    } else if let Some(retests) = stage.retests().filter(|_| finished(Purpose::Retest) < 3) {
-        (Purpose::Retest, retests)
-    } else if finished(Purpose::Sustain) < 1 + usize::from(request.soak_s.is_none() && stage.crowd_is_slow()) {
-        (Purpose::Sustain, stage.all_at_once(request.soak_s))
+        (Purpose::Measure, planner.matrices())
+    } else if let Some(job) = planner.retest(retests).filter(|_| finished(Purpose::Retest) < 3) {
+        (Purpose::Retest, job)
+    } else if finished(Purpose::Sustain)
+        < 1 + usize::from(request.soak_s.is_none() && retests.is_pool_due(TestKind::Copy))
+    {
+        (Purpose::Sustain, planner.all_at_once(request.soak_s))
     } else {
         return None;
     };
-    (!stage.gpus.is_empty()).then(|| vec![Task::new(purpose, Job::Copy(job))])
+    (!planner.gpus.is_empty()).then(|| vec![Task::new(purpose, Job::Copy(job))])
 }
 
 pub fn canary(gpu: GpuIndex) -> Job {
@@ -68,17 +70,18 @@ fn batch(
     Batch { transfers: routes.into_iter().map(|route| Transfer { route, direction, engine }).collect(), concurrency }
 }
 
-struct Stage<'a> {
-    speed: Speed<'a>,
+struct Planner<'a> {
+    links: Links<'a>,
     node: &'a Node,
-    regressed: &'a Regressed,
+
     gpus: Vec<GpuIndex>,
     broken: Vec<Part>,
 }
 
-impl Stage<'_> {
+impl Planner<'_> {
     fn allows(&self, route: Route) -> bool {
-        route.gpus().all(|gpu| self.gpus.contains(&gpu)) && !self.broken.iter().any(|part| touches(part, route))
+        route.gpus().all(|gpu| self.gpus.contains(&gpu))
+            && !self.broken.iter().any(|part| touches(part, &route.parts()))
     }
 
     fn job(&self, mut batches: Vec<Batch>, mut latencies: Vec<(Route, Concurrency)>) -> CopyJob {
@@ -100,18 +103,19 @@ impl Stage<'_> {
             (Direction::Write, Engine::CopyEngine),
             Concurrency::Isolated,
         )];
-        for round in apart(&self.speed.links, hosts.clone()) {
+        for round in apart(&self.links, hosts.clone()) {
             batches.extend(
                 ONE_WAY.into_iter().chain([both_ways]).map(|kind| batch(round.clone(), kind, Concurrency::Isolated)),
             );
         }
-        for round in apart(&self.speed.links, pairs.iter().copied()) {
+        for round in apart(&self.links, pairs.iter().copied()) {
             batches.extend(
                 ONE_WAY.into_iter().chain([both_ways]).map(|kind| batch(round.clone(), kind, Concurrency::Isolated)),
             );
             batches.extend(ONE_WAY.map(|kind| batch(round.iter().map(reversed), kind, Concurrency::Isolated)));
         }
-        let done: BTreeSet<Transfer> = standing_copies(self.node).iter().map(|result| result.transfer).collect();
+        let copied = |it: Measurement| if let TestResult::Copy(copy) = it.result { Some(copy.transfer) } else { None };
+        let done: BTreeSet<Transfer> = measurement::current(self.node).filter_map(copied).collect();
         batches.iter_mut().for_each(|batch| batch.transfers.retain(|transfer| !done.contains(transfer)));
         if usable::first_crash_in_matrices(self.node).is_some() {
             let transfers = batches.into_iter().flat_map(|batch| batch.transfers);
@@ -124,27 +128,16 @@ impl Stage<'_> {
         self.job(batches, unmeasured.map(|route| (route, Concurrency::Isolated)).collect())
     }
 
-    fn retests(&self) -> Option<CopyJob> {
-        let slow = self.speed.copies().into_iter().filter(|copy| {
-            copy.awaits_retest()
-                || copy.result.concurrency == Concurrency::Isolated && self.regressed.has_copy(copy.result.transfer)
-        });
-        let batches =
-            slow.map(|copy| Batch { transfers: vec![copy.result.transfer], concurrency: Concurrency::Retest });
-        let late = standing_latencies(self.node)
-            .into_iter()
-            .filter(|latency| latency.concurrency == Concurrency::Isolated)
-            .filter(|latency| {
-                latency.latency_ns > SLOWEST_PEER_LATENCY_NS || self.regressed.has_latency(latency.route)
-            });
-        Some(self.job(batches.collect(), late.map(|latency| (latency.route, Concurrency::Retest)).collect()))
-            .filter(|job| job.batches.len() + job.latencies.len() > 0)
-    }
-
-    /// Unless a copy is slow on its own too, which has been measured twice already.
-    fn crowd_is_slow(&self) -> bool {
-        let slow = self.speed.copies().into_iter().filter(|copy| copy.slow.is_some());
-        self.regressed.has_crowd() || slow.map(|copy| copy.result.is_concurrent()).all_equal_value() == Ok(true)
+    fn retest(&self, retests: &Retests) -> Option<CopyJob> {
+        let (mut batches, mut latencies) = (Vec::new(), Vec::new());
+        for due in retests.due() {
+            if let TestResult::Copy(copy) = due.result {
+                batches.push(Batch { transfers: vec![copy.transfer], concurrency: Concurrency::Retest });
+            } else if let TestResult::Latency(latency) = due.result {
+                latencies.push((latency.route, Concurrency::Retest));
+            }
+        }
+        Some(self.job(batches, latencies)).filter(|job| job.batches.len() + job.latencies.len() > 0)
     }
 
     /// Some faults need several flows. This is also the load under which the probe looks at link speeds and clocks.
@@ -171,7 +164,7 @@ impl Stage<'_> {
 
     /// Every direct NVLink at once; for the rest, a ring in which each GPU writes to the one `shift` places on.
     fn peer_routes(&self, shift: usize) -> Vec<Route> {
-        let links = &self.speed.links;
+        let links = &self.links;
         let ordered =
             self.gpus.iter().enumerate().cartesian_product(self.gpus.iter().enumerate()).filter(|(a, b)| a != b);
         let wanted = ordered.filter(|&((from, &a), (to, &b))| {

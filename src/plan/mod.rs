@@ -1,14 +1,15 @@
 //! What to measure next. It is a pure function of the evidence so far, and drives stages, retests and isolation alike.
+#![warn(clippy::wildcard_enum_match_arm)]
 
 pub mod cluster;
 mod collectives;
 mod copies;
 pub mod offer;
-mod regressed;
+mod retests;
 
 pub use collectives::SETTINGS_TO_TRY;
 use itertools::Itertools;
-use regressed::Regressed;
+use retests::Retests;
 
 use crate::analysis::usable;
 use crate::model::{Attempt, Bundle, GpuIndex, Job, Layout, Moment, Node, Outcome, Purpose, Stage};
@@ -44,13 +45,14 @@ impl Task {
     }
 
     pub fn describe(&self) -> String {
-        let what = match &self.job {
-            Job::Probe { .. } | Job::Unknown => return "reading the machine's state".into(),
-            Job::Enumerate => return "starting the CUDA driver".into(),
-            Job::Copy(_) => "copies".into(),
-            Job::Collective(job) => format!("collectives ({})", job.layout),
-        };
-        format!("{}: {what} on GPU {}", self.purpose, self.job.gpus().iter().join(","))
+        match self.job.stage() {
+            None if self.job == Job::Enumerate => "starting the CUDA driver".into(),
+            None => "reading the machine's state".into(),
+            Some(_) => {
+                let layout = self.job.collective().map(|job| format!(" ({})", job.layout)).unwrap_or_default();
+                format!("{}: {}{layout} on GPU {}", self.purpose, self.job.name(), self.job.gpus().iter().join(","))
+            }
+        }
     }
 }
 
@@ -79,19 +81,21 @@ fn traffic(bundle: &Bundle, node: &Node, gpus: &[GpuIndex]) -> Option<Round> {
     if gpus.is_empty() || node.attempts.iter().any(interfered) {
         return None;
     }
-    let (request, regressed) = (&bundle.request, &Regressed::of(bundle));
-    let copies = request.wants(Stage::P2p).then(|| copies::next(request, node, gpus, regressed)).flatten();
-    copies.or_else(|| request.wants(Stage::Nccl).then(|| collectives::next(request, node, gpus, regressed)).flatten())
+    let (request, retests) = (&bundle.request, &Retests::new(bundle, node));
+    request.stages.iter().find_map(|stage| match stage {
+        Stage::P2p => copies::next(request, node, gpus, retests),
+        Stage::Nccl => collectives::next(request, node, gpus, retests),
+        Stage::Isolate | Stage::Unknown => None,
+    })
 }
 
 /// After a worker on them was killed, each GPU must show that it still works alone.
 pub fn canaries(node: &Node, usable: &[GpuIndex]) -> Option<Round> {
     let last_round = node.attempts.last()?.round;
-    let calls_for_one = |attempt: &&Attempt| match (&attempt.outcome, &attempt.job) {
-        _ if attempt.purpose == Purpose::Canary => false,
-        (Outcome::Hung { .. } | Outcome::Crashed { .. } | Outcome::Killed { .. }, _) => true,
-        (Outcome::Failed { error, .. }, Job::Copy(_)) => !error.is_shortage(),
-        _ => false,
+    let calls_for_one = |attempt: &&Attempt| {
+        let killed = matches!(attempt.outcome, Outcome::Hung { .. } | Outcome::Crashed { .. } | Outcome::Killed { .. });
+        // An error of NCCL's own says nothing about the GPUs.
+        attempt.purpose != Purpose::Canary && (killed || attempt.broke() && attempt.job.collective().is_none())
     };
     let killed = node.attempts.iter().filter(|attempt| attempt.round == last_round).filter(calls_for_one);
     let gpus = killed.flat_map(|attempt| attempt.job.gpus()).filter(|gpu| usable.contains(gpu)).unique();
@@ -100,8 +104,7 @@ pub fn canaries(node: &Node, usable: &[GpuIndex]) -> Option<Round> {
 }
 
 pub fn last_probe(node: &Node) -> Option<Round> {
-    let had_traffic = node.attempts.iter().any(|attempt| !attempt.job.gpus().is_empty());
-    let prober_lives =
-        node.attempts.iter().all(|attempt| attempt.finished() || !matches!(attempt.job, Job::Probe { .. }));
+    let had_traffic = node.attempts.iter().any(|attempt| attempt.job.stage().is_some());
+    let prober_lives = node.attempts.iter().all(|attempt| attempt.finished() || !attempt.job.is_probe());
     (had_traffic && prober_lives).then(|| vec![Task::new(Purpose::Measure, Job::Probe { moment: Moment::After })])
 }

@@ -8,8 +8,9 @@ use itertools::Itertools;
 use super::Task;
 use super::cluster::RankAssignment;
 use crate::analysis::adapters::{rails, takes_hca_list};
+use crate::analysis::floors::Class;
 use crate::analysis::links::{Links, pairs};
-use crate::analysis::speed::{Class, JUDGED_BYTES};
+use crate::analysis::measurement::collective::JUDGED_BYTES;
 use crate::analysis::usable;
 use crate::analysis::usable::largest_fitting_bytes;
 use crate::model::{
@@ -69,7 +70,7 @@ impl Offer {
 
 /// Three times a start-up across nodes that was seen to work, with room for a partner that begins late.
 fn pair_startup_s(request: &Request, node: &Node) -> Option<f64> {
-    let spanned = node.attempts.iter().filter(|it| it.job.collective().is_some_and(|job| job.span.is_some()));
+    let spanned = node.attempts.iter().filter(|it| it.job.spans_nodes());
     let healthy = spanned.filter(|attempt| attempt.finished()).map(|attempt| attempt.startup_s).reduce(f64::max)?;
     Some((3.0 * (healthy + request.limits.stall_s)).min(request.limits.startup_s))
 }

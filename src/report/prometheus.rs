@@ -5,11 +5,9 @@ use std::collections::BTreeMap;
 use itertools::Itertools;
 
 use crate::analysis::compare::figures;
-use crate::analysis::speed::{standing_copies, standing_latencies};
-use crate::model::{Action, Bundle, Concurrency, Direction, Engine, Figure, Node, Operation, Route, Status, Test};
+use crate::analysis::measurement;
+use crate::model::{Action, Bundle, Endpoint, GpuIndex, Metric, Series, Status};
 use crate::text::printable;
-
-type Metric = (&'static str, &'static str);
 
 const INFO: Metric = ("info", "Always 1; the labels tell what made this file.");
 const FINISHED: Metric = ("finished_timestamp_seconds", "When the command ended.");
@@ -20,9 +18,6 @@ const TRAFFIC: Metric = ("traffic_tested", "1 if the verdict rests on both copie
 const CHECK: Metric = ("check_status", "1 for each check, with its status.");
 const FINDINGS: Metric = ("findings", "The number of findings of a rule and severity.");
 const SUSPECT: Metric = ("suspect", "1 for each suspect part.");
-const COPY: Metric = ("copy_bytes_per_second", "The median speed of a copy that ran alone.");
-const LATENCY: Metric = ("latency_seconds", "The time of one access to host or peer memory.");
-const COLLECTIVE: Metric = ("collective_bus_bytes_per_second", "A collective's bus bandwidth at its largest size.");
 const FLEET_NODES: Metric = ("fleet_nodes", "The number of a fleet's nodes that have a status.");
 
 /// Keyed by the labels, since a repeated series spoils the whole file.
@@ -46,8 +41,14 @@ impl Gauges {
 pub fn render(bundle: &Bundle) -> String {
     let mut gauges = Gauges { command: bundle.command.to_string(), series: BTreeMap::new() };
     verdict(&mut gauges, bundle);
-    bundle.nodes.iter().for_each(|node| speeds(&mut gauges, node));
-    collectives(&mut gauges, &bundle.host, figures::across_nodes(bundle));
+    for node in &bundle.nodes {
+        // Series sort by size, so a collective's largest stays.
+        let values = measurement::current(node).filter_map(|it| Some((it.series(), it.value?)));
+        values
+            .sorted_by(|a, b| a.0.cmp(&b.0))
+            .for_each(|(series, value)| speed(&mut gauges, &node.name, series, value));
+    }
+    figures::across_nodes(bundle).into_iter().for_each(|it| speed(&mut gauges, &bundle.host, it.series, it.measured));
     let family = |((name, help), series): (Metric, BTreeMap<String, f64>)| {
         let samples = series.iter().map(|(labels, value)| format!("fabcheck_{name}{{{labels}}} {value}\n")).join("");
         format!("# HELP fabcheck_{name} {help}\n# TYPE fabcheck_{name} gauge\n{samples}")
@@ -85,40 +86,12 @@ fn verdict(gauges: &mut Gauges, bundle: &Bundle) {
     }
 }
 
-fn speeds(gauges: &mut Gauges, node: &Node) {
-    let ends = |route: Route| {
-        let peer = route.remote().map(|peer| peer.to_string()).unwrap_or_default();
-        vec![("path", route.path().to_string()), ("gpu", route.gpu.to_string()), ("peer", peer)]
-    };
-    for copy in standing_copies(node)
-        .iter()
-        .filter(|copy| matches!(copy.concurrency, Concurrency::Isolated | Concurrency::Retest))
-    {
-        let direction = match copy.transfer.direction {
-            Direction::Read => "read",
-            Direction::Write => "write",
-            Direction::Both => "both",
-            Direction::Unknown => continue,
-        };
-        let engine = if copy.transfer.engine == Engine::Sm { "sm" } else { "copy-engine" };
-        let labels = [ends(copy.transfer.route), vec![("direction", direction.into()), ("engine", engine.into())]];
-        gauges.set(COPY, &node.name, &labels.concat(), (copy.gbps().unwrap_or(f64::NAN) * 1e9).round());
-    }
-    for latency in standing_latencies(node) {
-        gauges.set(LATENCY, &node.name, &ends(latency.route), latency.latency_ns.round() / 1e9);
-    }
-    collectives(gauges, &node.name, figures::of_node(node));
-}
-
-/// Each collective's figures come smallest size first, so the largest stays.
-fn collectives(gauges: &mut Gauges, host: &str, figures: Vec<Figure>) {
-    for figure in figures {
-        if let Test::Collective { operation: Operation { collective, .. }, layout, ranks, bytes: Some(_), .. } =
-            figure.test
-        {
-            let labels =
-                [("collective", collective.to_string()), ("layout", layout.to_string()), ("ranks", ranks.to_string())];
-            gauges.set(COLLECTIVE, host, &labels, (figure.measured * 1e9).round());
-        }
-    }
+fn speed(gauges: &mut Gauges, host: &str, series: Series, value: f64) {
+    let Some((metric, own)) = series.test.metric() else { return };
+    let gpu = |index| series.gpus.get(index).map(GpuIndex::to_string).unwrap_or_default();
+    let others = series.other_endpoints.iter().filter_map(Endpoint::part).join(",");
+    let ends = [("path", series.test.path().to_string()), ("gpu", gpu(0)), ("peer", gpu(1)), ("endpoints", others)];
+    let labels = ends.into_iter().filter(|_| series.is_point_to_point()).chain(own);
+    let labels = labels.chain([("variant", series.variant.clone())]).collect_vec();
+    gauges.set(metric, host, &labels, series.test.unit().to_base(value));
 }

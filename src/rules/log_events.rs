@@ -8,8 +8,7 @@ use itertools::Itertools;
 use super::{Check, CheckOutcome, Rule, Scope, by_id};
 use crate::analysis::gpu_model::GpuModel;
 use crate::model::{
-    BusId, Finding, GpuId, Job, LogEvent, Meaning, Moment, Node, Outcome, Part, Purpose, Request, RuleId, Severity,
-    Sourced,
+    BusId, Finding, GpuId, LogEvent, Meaning, Moment, Node, Outcome, Part, Purpose, Request, RuleId, Severity, Sourced,
 };
 
 pub static CHECK: Check = Check { name: "logs", run };
@@ -93,7 +92,7 @@ fn ceiling(scope: &Scope, event: &Sourced<LogEvent>, rule: &Rule) -> Option<Seve
         (_, Some(_)) => Severity::Warn,
         (None, None) => Severity::Fail,
         (Some(attempt), None) => match attempt.purpose {
-            _ if matches!(attempt.job, Job::Probe { .. }) => Severity::Warn,
+            _ if attempt.job.is_probe() => Severity::Warn,
             Purpose::Isolate | Purpose::Setting | Purpose::Vary | Purpose::Canary => return None,
             _ if !attempt.finished() => Severity::Fail,
             _ if rule.id == RuleId::NcclError => Severity::Info,

@@ -98,7 +98,7 @@ pub fn missed_checks(bundle: &Bundle, checks: &[CheckResult]) -> Option<Finding>
 mod tests {
     use super::*;
     use crate::analysis::adapters::tests::{bundle_of, machine};
-    use crate::model::{GpuIndex, RuleId, Status, TrafficPath};
+    use crate::model::{GpuIndex, RuleId, Status, TrafficPath, Unit};
     use crate::rules::{by_id, conclude};
 
     fn judged(policy: &str, severity: Severity, gpus: &[u32], checks: Vec<CheckResult>) -> Bundle {
@@ -108,7 +108,7 @@ mod tests {
             TrafficPath::Host,
             1.0,
             None,
-            "GB/s",
+            Unit::Gbps,
         );
         conclude(&mut bundle, vec![slow.about(gpus.iter().map(|&gpu| Part::gpu(GpuIndex(gpu))))], checks);
         bundle

@@ -2,10 +2,12 @@
 
 use std::cell::OnceCell;
 
-use crate::analysis::speed::{AssessedCopy, Speed};
+use crate::analysis::measurement;
+use crate::analysis::measurement::Measurement;
+use crate::analysis::speed::{Assessed, Speed};
 use crate::model::{
-    Action, Attempt, Bundle, CheckResult, CheckStatus, Facts, Finding, Gpu, GpuId, Node, Origin, Purpose, Request,
-    RuleId, Severity, Sourced,
+    Action, Attempt, Bundle, CheckResult, CheckStatus, Facts, Finding, Gpu, GpuId, Node, Origin, Request, RuleId,
+    Severity, Sourced,
 };
 
 pub struct Area {
@@ -86,12 +88,14 @@ pub struct Scope<'a> {
     /// The GPUs that the verdict is about. The others serve only for comparison.
     pub gpus: Vec<&'a Sourced<Gpu>>,
     index: usize,
-    copies: OnceCell<Vec<AssessedCopy<'a>>>,
+    measurements: OnceCell<Vec<Measurement<'a>>>,
+    assessed: OnceCell<Vec<Assessed<'a>>>,
 }
 
 impl<'a> Scope<'a> {
     pub fn new(bundle: &'a Bundle, index: usize) -> Self {
         let (node, request) = (&bundle.nodes[index], &bundle.request);
+        let (measurements, assessed) = Default::default();
         Self {
             bundle,
             request,
@@ -99,27 +103,24 @@ impl<'a> Scope<'a> {
             facts: &node.facts,
             gpus: node.chosen_gpus(request),
             index,
-            copies: OnceCell::new(),
+            measurements,
+            assessed,
         }
     }
 
-    /// The copies that count, each against what it should have been.
-    pub fn copies(&self) -> &[AssessedCopy<'a>] {
-        self.copies.get_or_init(|| Speed::new(self.request, self.node).copies())
+    pub fn measurements(&self) -> &[Measurement<'a>] {
+        self.measurements.get_or_init(|| measurement::of_node(self.node))
     }
 
-    /// This node's own attempts, under the user's own settings. Reruns and cross-node attempts are told with what they belong to.
+    /// The measurements that count, each against what it should have been.
+    pub fn assessed(&self) -> &[Assessed<'a>] {
+        self.assessed.get_or_init(|| Speed::new(self.request, self.node).assess())
+    }
+
+    /// This node's own attempts under the user's own settings, each with the pointer that cites it.
     pub fn first_hand_attempts(&self) -> impl Iterator<Item = (String, &'a Attempt)> {
-        let own = |attempt: &Attempt| {
-            matches!(attempt.purpose, Purpose::Measure | Purpose::Retest | Purpose::Sustain)
-                && attempt.job.collective().is_none_or(|job| job.span.is_none())
-        };
-        self.node
-            .attempts
-            .iter()
-            .enumerate()
-            .filter(move |(_, attempt)| own(attempt))
-            .map(|(index, attempt)| (self.cite(&Origin::Attempt(index)), attempt))
+        let own = self.node.attempts.iter().enumerate().filter(|(_, attempt)| attempt.is_first_hand());
+        own.map(|(index, attempt)| (self.cite(&Origin::Attempt(index)), attempt))
     }
 
     pub fn cite(&self, origin: &Origin) -> String {

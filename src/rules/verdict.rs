@@ -6,8 +6,11 @@ use std::collections::BTreeMap;
 use itertools::Itertools;
 
 use super::policy;
-use crate::analysis::speed::standing_copies;
-use crate::model::{Action, Bundle, CheckResult, Command, Finding, Identity, Node, Part, Severity, Status, Verdict};
+use crate::analysis::measurement;
+use crate::analysis::measurement::{Measurement, Relevance};
+use crate::model::{
+    Action, Bundle, CheckResult, Command, Finding, Identity, Node, Part, Severity, Status, TestKind, Verdict,
+};
 
 /// Orders the findings and sets the bundle's verdict, parts and checks from them.
 pub fn conclude(bundle: &mut Bundle, mut findings: Vec<Finding>, checks: Vec<CheckResult>) {
@@ -24,19 +27,35 @@ pub fn conclude(bundle: &mut Bundle, mut findings: Vec<Finding>, checks: Vec<Che
         (Reverse(finding.severity), super::all().position(|rule| rule.id == finding.rule))
     });
     let status = findings.first().map_or(Status::Pass, |worst| worst.severity.into());
-    let moved = |node: &Node| !standing_copies(node).is_empty() && !node.facts.collectives.is_empty();
-    let traffic = bundle.nodes.iter().any(moved);
+    let ran = bundle.nodes.iter().map(kinds_run).collect_vec();
+    let traffic = ran.iter().any(|kinds| kinds.contains(&TestKind::Copy) && kinds.contains(&TestKind::Collective));
     bundle.verdict = Verdict {
         status,
         action: action(&findings),
         traffic,
-        summary: summary(bundle, &findings, traffic),
+        summary: summary(bundle, &findings, &ran.concat()),
         suspects: suspects(&findings),
     };
     bundle.parts = identities(bundle, &findings);
     bundle.findings = findings;
     bundle.checks = checks;
     super::comparison::complete(bundle);
+}
+
+fn kinds_run(node: &Node) -> Vec<TestKind> {
+    let all = measurement::of_node(node);
+    all.iter().filter(|it| it.relevance != Relevance::Canary).map(Measurement::kind).dedup().collect()
+}
+
+fn describe_traffic(ran: &[TestKind]) -> String {
+    let what = ran.iter().map(|kind| kind.noun()).unique().join(" and ");
+    match (ran.contains(&TestKind::Copy), ran.contains(&TestKind::Collective)) {
+        _ if ran.is_empty() => "status shows no fault; no traffic was run".into(),
+        (true, true) => format!("{what} ran, and their bytes were right"),
+        (true, false) => format!("{what} ran, and their bytes were right; no collective was run"),
+        // nccl-tests' flags can turn the checks off.
+        (false, _) => format!("{what} ran without a fault; no copies were run"),
+    }
 }
 
 fn action(findings: &[Finding]) -> Action {
@@ -66,7 +85,7 @@ fn suspects(findings: &[Finding]) -> Vec<Part> {
     named.iter().filter(|part| !matches!(part, Part::Pair(..)) || !explained_by_a_gpu(part)).cloned().collect()
 }
 
-fn summary(bundle: &Bundle, findings: &[Finding], traffic: bool) -> String {
+fn summary(bundle: &Bundle, findings: &[Finding], ran: &[TestKind]) -> String {
     let raised: Vec<_> = findings.iter().filter(|finding| finding.severity > Severity::Info).collect();
     let live = bundle.nodes.iter().any(Node::is_live);
     let has = |some: fn(&Node) -> bool| bundle.nodes.iter().any(some);
@@ -82,14 +101,7 @@ fn summary(bundle: &Bundle, findings: &[Finding], traffic: bool) -> String {
         [only] => format!("{}: {}", only.rule, only.message),
         [first, ..] => format!("{}: {} (and {} more)", first.rule, first.message, raised.len() - 1),
         [] if !live => "no fault found".into(),
-        [] if traffic => "copies and collectives ran, and their bytes were right".into(),
-        [] if has(|node| !node.facts.copies.is_empty()) => {
-            "copies ran, and their bytes were right; no collective was run".into()
-        }
-        [] if has(|node| !node.facts.collectives.is_empty()) => {
-            "collectives ran without a fault; no copies were run".into()
-        }
-        [] => "status shows no fault; no traffic was run".into(),
+        [] => describe_traffic(ran),
     };
     summary.extend(bundle.cluster.as_ref().filter(|_| raised.is_empty()).map(super::cluster::reach));
     if !bundle.request.skipped.is_empty() {

@@ -6,7 +6,7 @@ use crate::model::{Job, Node, Rank, Request, Stage};
 pub fn for_worker(job: &Job, rank: Option<Rank>, request: &Request, node: &Node) -> Environment {
     let mut changes = away_from_the_current_folder();
     let mut set = |name: &str, value: &str| drop(changes.insert(name.into(), Some(value.into())));
-    if matches!(job, Job::Probe { .. }) {
+    if job.is_probe() {
         return changes;
     }
     if request.wants(Stage::Nccl) {

@@ -1,4 +1,5 @@
 //! A worker's life: take a job, stream its events, wait for the next.
+#![warn(clippy::wildcard_enum_match_arm)]
 
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;

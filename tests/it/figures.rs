@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use fabcheck::analysis::speed::{Class, Expectation, JUDGED_BYTES};
+use fabcheck::analysis::floors::Class;
+use fabcheck::analysis::measurement::collective::JUDGED_BYTES;
+use fabcheck::analysis::speed::Expectation;
 use fabcheck::model::*;
 
 type Row<'a> = BTreeMap<&'a str, &'a str>;

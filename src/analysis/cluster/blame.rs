@@ -1,47 +1,20 @@
-//! Tells a bad member from its partners. The planner and the rules share this.
+//! Tells a bad member from its partners.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::status::{TrialStatus, statuses};
+use crate::analysis::conviction::PairResults;
 use crate::model::{Cluster, Request, TaskRank, Trial};
-
-/// What the pairs have shown: with all their rails, or on one.
-#[derive(Debug, Default)]
-pub struct PairResults {
-    /// Members of a pair that did well.
-    pub good: BTreeSet<TaskRank>,
-    /// Each member's bad trials, with its partner in them.
-    bad: BTreeMap<TaskRank, Vec<(usize, TaskRank)>>,
-}
-
-impl PairResults {
-    pub fn bad_trials(&self, member: TaskRank) -> &[(usize, TaskRank)] {
-        self.bad.get(&member).map_or(&[], Vec::as_slice)
-    }
-
-    /// Members that have only ever done badly.
-    pub fn suspects(&self) -> impl Iterator<Item = TaskRank> {
-        self.bad.keys().copied().filter(|member| !self.good.contains(member))
-    }
-
-    /// It did badly twice, and at least once with a partner that is known to be good.
-    pub fn convicts(&self, member: TaskRank) -> bool {
-        let trials = self.bad_trials(member);
-        !self.good.contains(&member)
-            && trials.len() >= 2
-            && trials.iter().any(|(_, partner)| self.good.contains(partner))
-    }
-}
 
 pub struct Blame<'a> {
     pub request: &'a Request,
     pub cluster: &'a Cluster,
     pub statuses: Vec<TrialStatus>,
-    /// By rail.
-    pub by_rail: BTreeMap<Option<usize>, PairResults>,
+    /// What the pairs have shown on each rail. `None` is all rails together.
+    pub by_rail: BTreeMap<Option<usize>, PairResults<TaskRank>>,
 }
 
-/// Bad trials of the same members, on which no pair throws light.
+/// A set of members whose bad trials no pair explains.
 pub struct Unexplained<'a> {
     pub trial: &'a Trial,
     pub bad: Vec<usize>,
@@ -52,15 +25,15 @@ pub struct Unexplained<'a> {
 impl<'a> Blame<'a> {
     pub fn new(request: &'a Request, cluster: &'a Cluster) -> Self {
         let statuses = statuses(request, cluster);
-        let mut by_rail: BTreeMap<Option<usize>, PairResults> = BTreeMap::from([(None, PairResults::default())]);
+        let mut by_rail: BTreeMap<Option<usize>, PairResults<TaskRank>> =
+            BTreeMap::from([(None, PairResults::default())]);
         for (index, (trial, status)) in cluster.trials.iter().zip(&statuses).enumerate() {
             let [a, b] = trial.members[..] else { continue };
-            let pairs_of = by_rail.entry(trial.rail).or_default();
+            let pairs = by_rail.entry(trial.rail).or_default();
             if *status == TrialStatus::Good {
-                pairs_of.good.extend([a, b]);
+                pairs.good.extend([a, b]);
             } else if status.is_bad() {
-                pairs_of.bad.entry(a).or_default().push((index, b));
-                pairs_of.bad.entry(b).or_default().push((index, a));
+                pairs.add_failure(index, a, b);
             }
         }
         Self { request, cluster, statuses, by_rail }
@@ -72,8 +45,8 @@ impl<'a> Blame<'a> {
 
     /// A fault on any rail can show in a trial that uses them all.
     pub fn suspects(&self, rail: Option<usize>) -> BTreeSet<TaskRank> {
-        let by_rail = self.by_rail.iter().filter(|(pairs_of, _)| rail.is_none() || **pairs_of == rail);
-        by_rail.flat_map(|(_, pairs_of)| pairs_of.suspects()).collect()
+        let by_rail = self.by_rail.iter().filter(|(pairs, _)| rail.is_none() || **pairs == rail);
+        by_rail.flat_map(|(_, pairs)| pairs.suspects()).collect()
     }
 
     /// The smallest sets that did badly although none of their members is a suspect.

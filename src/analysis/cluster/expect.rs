@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 
 use itertools::Itertools;
 
-use crate::analysis::speed::{Class, Expectation, JUDGED_BYTES};
+use crate::analysis::floors::Class;
+use crate::analysis::measurement::collective::JUDGED_BYTES;
+use crate::analysis::speed::Expectation;
 use crate::model::{
     Cluster, Collective, CollectiveResult, Member, Operation, Rail, Request, TaskRank, TrafficPath, Trial, stats,
 };

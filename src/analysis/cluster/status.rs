@@ -1,4 +1,4 @@
-//! How each trial went. The planner and the rules share this.
+//! How each trial went.
 
 use std::collections::BTreeMap;
 
@@ -6,11 +6,8 @@ use itertools::Itertools;
 
 use super::expect::{TrialSpeed, expectation, figure};
 use crate::analysis::speed::Expectation;
-use crate::model::{Cluster, MemberResult, Outcome, Purpose, Request, Severity, Trial};
-
-/// Like trials agree closely, so one that is this far below their median is slow whatever its links allow.
-const WARN_BELOW_THE_OTHERS: f64 = 0.75;
-const FAIL_BELOW_THE_OTHERS: f64 = 0.45;
+use crate::analysis::{measurement, outlier};
+use crate::model::{Cluster, MemberResult, Outcome, Purpose, Request, Severity, Trial, Unit};
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum TrialStatus {
@@ -55,9 +52,10 @@ pub fn statuses(request: &Request, cluster: &Cluster) -> Vec<TrialStatus> {
             like_trials.entry(likeness(cluster, trial)).or_default().push(result.busbw_gbps);
         }
     }
-    let usual: BTreeMap<_, _> = like_trials.into_iter().map(|(like, speeds)| (like, upper_median(speeds))).collect();
+    let usual: BTreeMap<_, _> =
+        like_trials.into_iter().map(|(like, speeds)| (like, outlier::TRIALS.usual(speeds))).collect();
     let status = |(trial, speed): (&Trial, &Option<(TrialSpeed, Option<Expectation>)>)| {
-        if let Some(status) = without_speed(trial) {
+        if let Some(status) = without_speed(cluster, trial) {
             return status;
         }
         let Some((figure, expected)) = speed else { return TrialStatus::Good };
@@ -68,17 +66,18 @@ pub fn statuses(request: &Request, cluster: &Cluster) -> Vec<TrialStatus> {
     cluster.trials.iter().zip(&speeds).map(status).collect()
 }
 
-fn without_speed(trial: &Trial) -> Option<TrialStatus> {
+fn without_speed(cluster: &Cluster, trial: &Trial) -> Option<TrialStatus> {
+    let measured = measurement::of_trial(cluster, trial);
     let any = |test: fn(&MemberResult) -> bool| trial.by_member.iter().any(test);
-    if any(|sent| sent.results.iter().any(|result| result.wrong > Some(0))) {
+    if measured.iter().flatten().any(|it| it.wrong.is_some()) {
         Some(TrialStatus::Corrupt)
     } else if trial.by_member.len() < trial.members.len() || any(|sent| was_prevented(&sent.outcome)) {
         Some(TrialStatus::Void)
     } else if any(|sent| went_wrong(&sent.outcome)) {
         Some(TrialStatus::Broken)
     } else {
-        (trial.by_member.is_empty() || any(|sent| sent.outcome != Outcome::Finished || sent.results.is_empty()))
-            .then_some(TrialStatus::Void)
+        let empty = measured.is_empty() || measured.iter().any(Vec::is_empty);
+        (empty || any(|sent| sent.outcome != Outcome::Finished)).then_some(TrialStatus::Void)
     }
 }
 
@@ -114,12 +113,6 @@ fn likeness<'a>(cluster: &Cluster, trial: &'a Trial) -> (usize, bool, Vec<Shape<
     (trial.members.len(), trial.rail.is_some(), trial.by_member.iter().filter_map(shape).sorted().dedup().collect())
 }
 
-/// Of two trials, the faster.
-fn upper_median(mut speeds: Vec<f64>) -> Option<f64> {
-    speeds.sort_by(f64::total_cmp);
-    speeds.get(speeds.len() / 2).copied().filter(|_| speeds.len() > 1)
-}
-
 fn shortfall(expected: &Expectation, measured_gbps: f64) -> Option<Slowness> {
     let severity = expected.severity(measured_gbps)?;
     Some(Slowness {
@@ -131,13 +124,9 @@ fn shortfall(expected: &Expectation, measured_gbps: f64) -> Option<Slowness> {
 }
 
 fn slowness_among(trial: &Trial, measured_gbps: f64, usual: f64) -> Option<Slowness> {
-    // TCP's speed depends on what else the CPUs and the network are doing.
     let sockets = trial.by_member.iter().any(|sent| sent.transport.uses_sockets());
-    let severity = match measured_gbps / usual {
-        ratio if ratio < FAIL_BELOW_THE_OTHERS && !sockets => Severity::Fail,
-        ratio if ratio < if sockets { FAIL_BELOW_THE_OTHERS } else { WARN_BELOW_THE_OTHERS } => Severity::Warn,
-        _ => return None,
-    };
+    let peers = if sockets { outlier::TRIALS_ON_SOCKETS } else { outlier::TRIALS };
+    let severity = peers.severity(Unit::Gbps, measured_gbps, usual)?;
     let ratio = format!("{:.0}% of the {usual:.1} GB/s of like tests", 100.0 * measured_gbps / usual);
     Some(Slowness { severity, measured_gbps, expected_gbps: usual, ratio })
 }

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 
 use itertools::Itertools;
 
-use super::shortfall::{Shift, is_timed};
+use super::shortfall::Shift;
 use super::{digest, figures};
 use crate::model::{
-    Baseline, Bundle, Change, Digest, Direction, Figure, GpuDigest, GpuId, GpuIndex, Node, Part, Severity, Test,
+    Baseline, Bundle, Change, Digest, Figure, GpuDigest, GpuId, GpuIndex, Node, Part, Series, Severity, Test,
 };
 
 pub fn from_bundle(bundle: &Bundle, file: String, tolerance_percent: f64) -> Baseline {
@@ -144,36 +144,29 @@ impl Comparison {
     }
 
     fn of_figures(&mut self, old: &[Figure], new: &[Figure], tolerance: f64) {
-        let key = |test: Test, mut gpus: Vec<GpuIndex>| {
-            // A two-way copy or a latency is measured from one end of a pair only: whichever has the lower index.
-            if !matches!(test, Test::Copy { direction, .. } if direction != Direction::Both) {
-                gpus.sort();
-            }
-            (test, gpus)
-        };
         let mut before: BTreeMap<_, Vec<&Figure>> = BTreeMap::new();
-        for figure in old {
+        for figure @ Figure { series, .. } in old {
             let rename = |&gpu: &GpuIndex| match self.renamed.get(&gpu.into()) {
                 Some(now) => now.index(),
                 // Pasted results name GPUs without listing them.
                 None => self.renamed.is_empty().then_some(gpu),
             };
-            match figure.gpus.iter().map(rename).collect() {
-                Some(gpus) => before.entry(key(figure.test, gpus)).or_default().insert(0, figure),
-                None => self.only_before.push(figure.test),
+            match series.gpus.iter().map(rename).collect() {
+                Some(gpus) => before.entry(Series { gpus, ..series.clone() }.sorted()).or_default().insert(0, figure),
+                None => self.only_before.push(series.test),
             }
         }
-        for Figure { test, gpus, measured, noise } in new.iter().cloned() {
-            match before.get_mut(&key(test, gpus.clone())).and_then(Vec::pop) {
-                Some(old) if is_timed(test) && old.measured > 0.0 => {
+        for Figure { series, measured, noise } in new.iter().cloned() {
+            match before.get_mut(&series.clone().sorted()).and_then(Vec::pop) {
+                Some(old) if series.test.is_timed() && old.measured > 0.0 => {
                     let noise = noise.hypot(old.noise);
-                    self.shifts.push(Shift { test, gpus, measured, expected: old.measured, noise, tolerance });
+                    self.shifts.push(Shift { series, measured, expected: old.measured, noise, tolerance });
                 }
                 Some(_) => {}
-                None => self.only_now.push(test),
+                None => self.only_now.push(series.test),
             }
         }
-        self.only_before.extend(before.into_values().flatten().map(|figure| figure.test));
+        self.only_before.extend(before.into_values().flatten().map(|figure| figure.series.test));
     }
 }
 

@@ -6,20 +6,16 @@ use itertools::Itertools;
 
 use super::shortfall::Shift;
 use crate::analysis::suspects::{Tested, reduce};
-use crate::model::{Part, Route, Shortfall, Test, TrafficPath};
+use crate::model::{Part, Shortfall, TrafficPath};
 
 /// `all` holds the figures of one path, and `fallen` the indices of some.
 pub fn parts(all: &[&Shift], fallen: &BTreeSet<usize>) -> Vec<Part> {
-    let tested = all.iter().enumerate().filter_map(|(index, shift)| {
-        let route = match (shift.test, &shift.gpus[..]) {
-            (_, &[gpu]) => Route::host(gpu),
-            (Test::Copy { .. } | Test::Latency { .. }, &[gpu, peer]) => Route::between(gpu, peer),
-            _ => return None,
-        };
-        Some(Tested { route, kind: shift.test, failed: fallen.contains(&index) })
+    let tested = all.iter().enumerate().filter_map(|(index, Shift { series, .. })| {
+        let ends = Some(series.parts()).filter(|ends| ends.len() == 1 || series.is_point_to_point())?;
+        Some(Tested { ends, kind: series.test, failed: fallen.contains(&index) })
     });
     let parts = reduce(tested);
-    match all.first().map(|shift| shift.test.path()) {
+    match all.first().map(|shift| shift.series.test.path()) {
         // What slows most GPUs' host copies alike is not a link between them.
         Some(TrafficPath::Host | TrafficPath::Local) if parts.is_empty() || is_whole(&parts) => vec![Part::Config],
         _ if parts.is_empty() => vec![Part::Fabric],

@@ -1,141 +1,73 @@
-//! The measurements that describe a node as its user has it, one for each test and set of GPUs.
+//! Reduces the current measurements to one figure for each series, which is what baselines and fleets compare.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use itertools::Itertools;
 
-use crate::analysis::speed::{standing_copies, standing_latencies};
+use crate::analysis::measurement;
+use crate::analysis::measurement::Measurement;
 use crate::model::stats::{median, rounded};
-use crate::model::{
-    Bundle, CollectiveResult, Concurrency, CopyResult, Figure, GpuIndex, Layout, Node, Purpose, Sourced, Test,
-    Transfer, TrialKind,
-};
-
-/// A smaller collective measures launch overhead and caches, and varies too much to compare.
-const SMALLEST_COMPARABLE_BYTES: u64 = 64 << 20;
-
-type Key = (Test, Vec<GpuIndex>);
+use crate::model::{Bundle, Concurrency, Figure, Node, Series, Shape, Test, TrialKind};
 
 pub fn of_node(node: &Node) -> Vec<Figure> {
-    let mut figures = copies(node);
-    // Three samples say little about noise, and a collective has only one: the node's other copies say more.
-    let usual_noise = median(figures.iter().map(|figure| figure.noise)).unwrap_or(0.0);
-    figures.iter_mut().for_each(|figure| figure.noise = figure.noise.max(usual_noise));
-    let single = latencies(node).into_iter().chain(collectives(node));
-    figures.extend(single.map(|((test, gpus), measured)| Figure { test, gpus, measured, noise: usual_noise * 1.5 }));
-    figures.retain(|figure| is_possible(figure.measured));
-    for figure in &mut figures {
-        (figure.measured, figure.noise) = (rounded(figure.measured), rounded(figure.noise));
+    let mut by_series: BTreeMap<Series, Vec<Measurement>> = BTreeMap::new();
+    for it in
+        measurement::current(node).filter(|it| it.value.is_some() && it.conditions.concurrency != Concurrency::Unknown)
+    {
+        let endpoints = it.endpoints.iter().filter(|_| it.test.shape() != Shape::Pooled);
+        by_series.entry(Series::new(it.test, endpoints, &it.conditions.variant)).or_default().push(it);
     }
-    figures
+    let noise = |all: &[Measurement]| median(all.iter().filter_map(|it| standard_error(it.samples)));
+    // Three samples say little about noise, and a collective has only one: the node's other samples say more.
+    let usual_noise = median(by_series.values().filter_map(|all| noise(all))).unwrap_or(0.0);
+    let figure = |all: &Vec<Measurement>| {
+        let (last, mean) = (all.last()?, all.iter().filter_map(|it| it.value).sum::<f64>() / all.len() as f64);
+        let (measured, noise) = noise(all).map_or((last.value?, usual_noise * 1.5), |own| (mean, own.max(usual_noise)));
+        let pool = || Series::new(last.test, all.iter().flat_map(|it| &it.endpoints), &last.conditions.variant);
+        Some(Figure {
+            series: if last.test.shape() == Shape::Pooled { pool() } else { last.series() },
+            measured,
+            noise,
+        })
+    };
+    tidy(by_series.values().filter_map(figure).collect())
 }
 
-/// The collectives over all of a cluster's nodes.
+/// The tests over all of a cluster's nodes. Each figure is the members' median in the last trial that gave it.
 pub fn across_nodes(bundle: &Bundle) -> Vec<Figure> {
     let Some(cluster) = &bundle.cluster else { return Vec::new() };
-    let timed = !cluster.members.iter().any(|member| member.shares_gpu);
     let mut latest = BTreeMap::new();
-    for trial in cluster.trials.iter().filter(|trial| trial.kind == TrialKind::Whole && counts(trial.purpose)) {
-        let results = trial.by_member.iter().flat_map(|sent| &sent.results).filter(|result| !result.in_place);
-        let keyed = results.map(|result| {
-            let result = CollectiveResult { nodes: Some(trial.members.len() as u32), ..result.clone() };
-            ((collective_test(&result, Layout::ProcessPerGpu, timed), Vec::new()), result.busbw_gbps)
-        });
-        latest.extend(keyed.into_group_map().into_iter().filter_map(|(key, all)| Some((key, median(all)?))));
+    for trial in cluster.trials.iter().filter(|trial| trial.kind == TrialKind::Whole && trial.purpose.is_first_hand()) {
+        let current = measurement::of_trial(cluster, trial).into_iter().flatten().filter(Measurement::is_current);
+        let series = |it: Measurement| Series { test: it.test, variant: it.conditions.variant, ..Series::default() };
+        latest.extend(current.filter_map(|it| it.value.map(|value| (series(it), value))).into_group_map());
     }
-    let figures = without_needless_untimed(latest).into_iter().filter(|&(_, measured)| is_possible(measured));
-    figures.map(|((test, gpus), measured)| Figure { test, gpus, measured: rounded(measured), noise: 0.0 }).collect()
+    let figure = |(series, values)| Some(Figure { series, measured: median(values)?, noise: 0.0 });
+    tidy(latest.into_iter().filter_map(figure).collect())
 }
 
-/// The results of collectives within the node that ran with the user's own settings, oldest first.
-pub fn standing_collectives(node: &Node) -> impl Iterator<Item = (&Sourced<CollectiveResult>, Layout, Purpose)> {
-    node.facts.collectives.iter().filter(|result| !result.in_place).filter_map(|result| {
-        let Some(attempt) = node.attempt(&result.origin) else {
-            return Some((result, Layout::default(), Purpose::Measure));
-        };
-        let job = attempt.job.collective().filter(|job| job.span.is_none() && counts(attempt.purpose))?;
-        Some((result, job.layout, attempt.purpose))
-    })
-}
-
-/// A damaged bundle's figures could overflow, and JSON has no infinity.
-fn is_possible(measured: f64) -> bool {
-    (0.0..1e12).contains(&measured)
-}
-
-fn counts(purpose: Purpose) -> bool {
-    matches!(purpose, Purpose::Measure | Purpose::Retest)
-}
-
-fn copies(node: &Node) -> Vec<Figure> {
-    let mut by_key: BTreeMap<Key, Vec<&CopyResult>> = BTreeMap::new();
-    for copy in standing_copies(node).into_iter().filter(|copy| !copy.samples_gbps.is_empty()) {
-        let Transfer { route, direction, engine } = copy.transfer;
-        let (path, sustained) = (route.path(), copy.concurrency == Concurrency::Sustained);
-        let key = match copy.concurrency {
-            Concurrency::Isolated | Concurrency::Retest => {
-                (Test::Copy { path, direction, engine }, route.gpus().collect())
-            }
-            // GPUs that share a link split it unevenly from run to run; only their sum is steady.
-            Concurrency::AllGpus | Concurrency::Sustained => {
-                (Test::AllGpus { path, direction, engine, sustained }, Vec::new())
-            }
-            Concurrency::Unknown => continue,
-        };
-        by_key.entry(key).or_default().push(copy);
-    }
-    let figure = |((test, gpus), copies): (Key, Vec<&CopyResult>)| {
-        let everyone = || copies.iter().flat_map(|copy| copy.transfer.route.gpus()).sorted().dedup().collect();
-        let measured = copies.iter().filter_map(|copy| copy.gbps()).sum::<f64>() / copies.len() as f64;
-        let noise = median(copies.iter().map(|copy| standard_error(&copy.samples_gbps))).unwrap_or(0.0);
-        Figure { test, gpus: if gpus.is_empty() { everyone() } else { gpus }, measured, noise }
-    };
-    by_key.into_iter().map(figure).collect()
-}
-
-/// Of the samples' median, as a share of their mean.
-fn standard_error(samples: &[f64]) -> f64 {
+/// The standard error of the samples' median, as a fraction of their mean. `None` if there are no samples.
+fn standard_error(samples: &[f64]) -> Option<f64> {
     let count = samples.len() as f64;
     let mean = samples.iter().sum::<f64>() / count;
     let variance = samples.iter().map(|sample| (sample - mean).powi(2)).sum::<f64>() / (count - 1.0);
-    Some(1.25 * (variance / count).sqrt() / mean).filter(|error| error.is_finite()).unwrap_or(0.0)
+    let error = 1.25 * (variance / count).sqrt() / mean;
+    (!samples.is_empty()).then_some(if error.is_finite() { error } else { 0.0 })
 }
 
-fn latencies(node: &Node) -> BTreeMap<Key, f64> {
-    let keyed = standing_latencies(node).into_iter().map(|latency| {
-        ((Test::Latency { path: latency.route.path() }, latency.route.gpus().collect()), latency.latency_ns)
-    });
-    keyed.collect()
-}
-
-fn collectives(node: &Node) -> BTreeMap<Key, f64> {
-    let mut latest = BTreeMap::new();
-    for (result, layout, purpose) in standing_collectives(node) {
-        // Ranks on one GPU take turns.
-        let test = collective_test(result, layout, result.gpus.iter().all_unique());
-        let key = (test, result.gpus.iter().copied().sorted().dedup().collect());
-        if purpose == Purpose::Measure || latest.contains_key(&key) {
-            latest.insert(key, result.busbw_gbps);
-        }
-    }
-    without_needless_untimed(latest)
-}
-
-fn collective_test(result: &CollectiveResult, layout: Layout, timed: bool) -> Test {
-    let ranks = result.ranks.unwrap_or(result.gpus.len() as u32);
-    let comparable = timed && result.busbw_gbps > 0.0 && ranks != 1 && result.bytes >= SMALLEST_COMPARABLE_BYTES;
-    let (nodes, bytes) = (result.nodes.unwrap_or(1), comparable.then_some(result.bytes));
-    Test::Collective { operation: result.operation, layout, ranks, nodes, bytes }
-}
-
-/// An untimed entry only records that a collective ran, which a timed one does too.
-fn without_needless_untimed(mut figures: BTreeMap<Key, f64>) -> BTreeMap<Key, f64> {
-    for (mut test, gpus) in figures.keys().cloned().collect_vec() {
-        if let Test::Collective { bytes, .. } = &mut test
-            && bytes.take().is_some()
-        {
-            figures.remove(&(test, gpus));
-        }
-    }
-    figures
+fn tidy(figures: Vec<Figure>) -> Vec<Figure> {
+    // An untimed figure only records that a collective ran, which a timed one does too.
+    let untimed_twin = |figure: &Figure| {
+        let Test::Collective { operation, layout, ranks, nodes, bytes: Some(_) } = figure.series.test else {
+            return None;
+        };
+        Some(Series {
+            test: Test::Collective { operation, layout, ranks, nodes, bytes: None },
+            ..figure.series.clone()
+        })
+    };
+    let needless: BTreeSet<_> = figures.iter().filter_map(untimed_twin).collect();
+    // A damaged bundle's figures could overflow, and JSON has no infinity.
+    let kept = figures.into_iter().filter(|it| (0.0..1e12).contains(&it.measured) && !needless.contains(&it.series));
+    kept.map(|it| Figure { measured: rounded(it.measured), noise: rounded(it.noise), ..it }).collect()
 }

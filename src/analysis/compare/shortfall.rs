@@ -5,8 +5,9 @@ use std::collections::BTreeSet;
 use itertools::Itertools;
 
 use super::blame;
+use crate::analysis::outlier;
 use crate::model::stats::{median, rounded};
-use crate::model::{Direction, GpuIndex, Shortfall, Test, TrafficPath};
+use crate::model::{Series, Shortfall};
 
 /// A fleet holds a million figures, and a healthy one should raise nothing.
 const STANDARD_ERRORS: f64 = 5.0;
@@ -16,8 +17,7 @@ const UNSTEADY: f64 = 0.30;
 /// A figure beside the one that it is compared with.
 #[derive(Debug, Clone)]
 pub struct Shift {
-    pub test: Test,
-    pub gpus: Vec<GpuIndex>,
+    pub series: Series,
     pub measured: f64,
     pub expected: f64,
     /// The standard error of the difference, as a share of the figure.
@@ -29,25 +29,11 @@ pub struct Shift {
 impl Shift {
     /// As a share of the expected figure. Negative if it is better.
     pub fn worse(&self) -> f64 {
-        let gain = self.measured / self.expected - 1.0;
-        if self.test.is_latency() { gain } else { -gain }
+        outlier::loss(self.series.test.unit(), self.measured, self.expected)
     }
 
     pub fn is_past_tolerance(&self) -> bool {
-        self.worse() > self.tolerance + if is_steady(self.test) { 0.0 } else { UNSTEADY }
-    }
-}
-
-pub fn is_timed(test: Test) -> bool {
-    !matches!(test, Test::Collective { bytes: None, .. } | Test::Unknown)
-}
-
-pub fn is_steady(test: Test) -> bool {
-    match test {
-        Test::Copy { path, direction, .. } | Test::AllGpus { path, direction, .. } => {
-            (path, direction) != (TrafficPath::Host, Direction::Both)
-        }
-        _ => !test.is_latency(),
+        self.worse() > self.tolerance + if self.series.test.is_steady() { 0.0 } else { UNSTEADY }
     }
 }
 
@@ -57,8 +43,7 @@ pub fn find(shifts: &[Shift]) -> Vec<Shortfall> {
         let fallen = fallen_on_one_path(&shifts);
         let worst = fallen.iter().map(|&index| shifts[index]).max_by(|a, b| a.worse().total_cmp(&b.worse()))?;
         Some(Shortfall {
-            test: worst.test,
-            gpus: worst.gpus.clone(),
+            series: worst.series.clone(),
             measured: rounded(worst.measured),
             expected: rounded(worst.expected),
             worse_percent: rounded(worst.worse() * 100.0),
@@ -76,18 +61,23 @@ pub fn fallen(shifts: &[Shift]) -> impl Iterator<Item = &Shift> {
 
 fn doubtful_paths(shifts: &[Shift]) -> impl Iterator<Item = Vec<&Shift>> {
     let paths: BTreeSet<_> =
-        shifts.iter().filter(|shift| shift.is_past_tolerance()).map(|shift| shift.test.path()).collect();
-    paths.into_iter().map(|path| shifts.iter().filter(|shift| shift.test.path() == path).collect())
+        shifts.iter().filter(|shift| shift.is_past_tolerance()).map(|shift| shift.series.test.path()).collect();
+    paths.into_iter().map(|path| shifts.iter().filter(|shift| shift.series.test.path() == path).collect())
 }
 
 /// A drop that one figure's noise hides still shows in the figures that share its test, its link or its GPU.
 fn fallen_on_one_path(shifts: &[&Shift]) -> BTreeSet<usize> {
     let numbered = || shifts.iter().copied().enumerate();
-    let steady = || numbered().filter(|(_, shift)| is_steady(shift.test));
+    let steady = || numbered().filter(|(_, shift)| shift.series.test.is_steady());
     let sets = (numbered().map(|shift| vec![shift]))
-        .chain(numbered().into_group_map_by(|(_, shift)| shift.test).into_values())
-        .chain(steady().into_group_map_by(|(_, shift)| shift.gpus.iter().copied().sorted().collect_vec()).into_values())
-        .chain(steady().flat_map(|it| it.1.gpus.iter().map(move |gpu| (gpu, it))).into_group_map().into_values());
+        .chain(numbered().into_group_map_by(|(_, shift)| shift.series.test).into_values())
+        .chain(steady().into_group_map_by(|(_, shift)| BTreeSet::from_iter(shift.series.parts())).into_values())
+        .chain(
+            steady()
+                .flat_map(|it| it.1.series.parts().into_iter().map(move |end| (end, it)))
+                .into_group_map()
+                .into_values(),
+        );
     sets.flat_map(|set| fallen_together(&set)).collect()
 }
 
@@ -103,7 +93,7 @@ fn fallen_together(set: &[(usize, &Shift)]) -> Vec<usize> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::{Engine, Part};
+    use crate::model::{Direction, Engine, GpuIndex, Part, Test, TrafficPath};
 
     fn copy(path: TrafficPath, direction: Direction) -> Test {
         Test::Copy { path, direction, engine: Engine::CopyEngine }
@@ -111,7 +101,7 @@ mod tests {
 
     fn shift(test: Test, gpus: &[u32], measured: f64, noise: f64) -> Shift {
         let gpus = gpus.iter().copied().map(GpuIndex).collect();
-        Shift { test, gpus, measured, expected: 100.0, noise, tolerance: 0.05 }
+        Shift { series: Series { test, gpus, ..Series::default() }, measured, expected: 100.0, noise, tolerance: 0.05 }
     }
 
     fn blamed_among_eight(noise: f64, measured: impl Fn(&[u32]) -> f64) -> Vec<String> {

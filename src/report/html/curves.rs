@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 
 use itertools::Itertools;
 
-use crate::analysis::compare::figures::standing_collectives;
-use crate::analysis::speed::{JUDGED_BYTES, Speed};
-use crate::model::{CollectiveResult, Layout, Node, Operation};
+use crate::analysis::measurement;
+use crate::analysis::measurement::collective::JUDGED_BYTES;
+use crate::analysis::speed::Speed;
+use crate::model::{CollectiveResult, Layout, Node, Operation, Test, TestResult};
 use crate::text::rate;
 
 /// The plot's edges within the template's 340 x 190 view box.
@@ -47,13 +48,11 @@ type Curves<'a> = BTreeMap<Layout, BTreeMap<u64, &'a CollectiveResult>>;
 
 pub fn charts(node: &Node, speed: &Speed) -> Vec<Chart> {
     let mut charts: BTreeMap<(Operation, Option<u32>), Curves> = BTreeMap::new();
-    for (result, layout, _) in standing_collectives(node).filter(|(result, ..)| result.bytes > 0) {
-        charts
-            .entry((result.operation, result.ranks))
-            .or_default()
-            .entry(layout)
-            .or_default()
-            .insert(result.bytes, result);
+    for it in measurement::current(node).filter(|it| it.conditions.bytes > Some(0)) {
+        if let (TestResult::Collective(result), Test::Collective { layout, .. }) = (it.result, it.test) {
+            let curves = charts.entry((result.operation, result.ranks)).or_default();
+            curves.entry(layout).or_default().insert(result.bytes, result);
+        }
     }
     charts.values().take(MAX_CHARTS).filter_map(|curves| chart(curves, speed)).collect()
 }

@@ -86,7 +86,7 @@ fn section<'a>(bundle: &Bundle, node: &'a Node, suspect: bool) -> NodeSection<'a
         name: &node.name,
         suspect,
         picture: topology::svg(&node.facts),
-        maps: heat::maps(node, &speed),
+        maps: heat::maps(&speed),
         charts: curves::charts(node, &speed),
         tables: tables.into_iter().flatten().map(|table| table.first(MAX_ROWS)).collect(),
         logs: logs(node),

@@ -32,8 +32,9 @@ fn changes(comparisons: &[Comparison]) -> Option<Table> {
 }
 
 fn speeds(comparisons: &[Comparison]) -> Option<Table> {
-    let fallen = comparisons.iter().flat_map(|it| shortfall::fallen(&it.shifts)).map(|shift| shift.test).counts();
-    let by_test = comparisons.iter().flat_map(|it| &it.shifts).into_group_map_by(|shift| shift.test);
+    let fallen =
+        comparisons.iter().flat_map(|it| shortfall::fallen(&it.shifts)).map(|shift| shift.series.test).counts();
+    let by_test = comparisons.iter().flat_map(|it| &it.shifts).into_group_map_by(|shift| shift.series.test);
     let sorted = by_test.into_iter().sorted_by_key(|(test, _)| (!fallen.contains_key(test), test.path(), *test));
     let rows = sorted.filter_map(|(test, shifts)| {
         let middle = |of: fn(&Shift) -> f64| median(shifts.iter().map(|shift| of(shift)));
@@ -47,7 +48,7 @@ fn speeds(comparisons: &[Comparison]) -> Option<Table> {
         let worst = change(worst.measured, worst.expected);
         Some(Row::new(
             Some(status),
-            [result, test.to_string(), test.show(before), test.show(now), change(now, before), worst],
+            [result, test.to_string(), test.unit().show(before), test.unit().show(now), change(now, before), worst],
         ))
     });
     Table::new("Speed against the baseline", &["Result", "Test", "Baseline", "Now", "Median", "Worst"], rows)
@@ -57,7 +58,7 @@ pub fn nodes(fleet: &Fleet) -> Option<Table> {
     let row = |node: &FleetNode| {
         let faults = node.faults.iter().map(|fault| fault.rule.to_string()).unique();
         let lacks = node.lacks.iter().map(|lack| format!("{} {}", lack.found, lack.what));
-        let slow = node.shortfalls.iter().map(|it| format!("{} {:.0}% worse", it.test.path(), it.worse_percent));
+        let slow = node.shortfalls.iter().map(|it| format!("{} {:.0}% worse", it.series.test.path(), it.worse_percent));
         let drift = node.drift.iter().map(|change| format!("other {}", change.what));
         let speed = node.speed_percent.map(|percent| format!("{percent:.0}%")).unwrap_or_default();
         let (status, why) = (node.status(), faults.chain(lacks).chain(slow).chain(drift).take(4).join(", "));
@@ -73,7 +74,8 @@ pub fn nodes(fleet: &Fleet) -> Option<Table> {
 
 fn ranges(number: usize, group: &FleetGroup) -> Option<Table> {
     let rows = group.ranges.iter().sorted_by_key(|range| range.test.path()).map(|range| {
-        let [lowest, median, highest] = [range.lowest, range.median, range.highest].map(|it| range.test.show(it));
+        let [lowest, median, highest] =
+            [range.lowest, range.median, range.highest].map(|it| range.test.unit().show(it));
         Row::new(None, [range.test.to_string(), range.nodes.to_string(), lowest, median, highest])
     });
     let title = format!("Group {number}: {}", group.hardware);

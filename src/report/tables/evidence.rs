@@ -7,22 +7,15 @@ use itertools::Itertools;
 use super::{Row, Table};
 use crate::analysis::compare::digest;
 use crate::model::stats::median;
-use crate::model::{Attempt, Cluster, Gpu, Job, Node, Origin, Outcome, Purpose, Request, RuleId, Status, Trial};
+use crate::model::{Attempt, Cluster, Gpu, Node, Origin, Outcome, Purpose, Request, RuleId, Status, Trial};
 use crate::text::some_of;
 
 pub fn attempts(node: &Node) -> Option<Table> {
     let row = |(index, attempt): (usize, &Attempt)| {
-        let work = match &attempt.job {
-            Job::Probe { .. } => "status".into(),
-            Job::Enumerate => "CUDA start-up".into(),
-            Job::Copy(_) => "copies".into(),
-            Job::Collective(job) => {
-                let reach =
-                    job.span.as_ref().map_or(job.layout.to_string(), |span| format!("{} nodes", span.nodes.len()));
-                format!("NCCL, {reach} {}", job.describe_settings()).trim_end().into()
-            }
-            Job::Unknown => "unknown".into(),
-        };
+        let work = attempt.job.collective().map_or(attempt.job.name().into(), |job| {
+            let reach = job.span.as_ref().map_or(job.layout.to_string(), |span| format!("{} nodes", span.nodes.len()));
+            format!("NCCL, {reach} {}", job.describe_settings()).trim_end().into()
+        });
         let (status, result, how) = outcome(&attempt.outcome);
         let (gpus, time) = (attempt.job.gpus().iter().join(" "), format!("{:.1} s", attempt.duration_s));
         Row::new(Some(status), [result.into(), index.to_string(), attempt.purpose.to_string(), work, gpus, time, how])

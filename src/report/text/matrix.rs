@@ -1,9 +1,11 @@
-//! Peer bandwidth, GPU by GPU. Bad cells are marked with letters and signs, not colour.
+//! Peer bandwidth, GPU by GPU. Bad cells are marked with letters and symbols, not colour.
 
 use itertools::Itertools;
 
-use crate::analysis::speed::{AssessedCopy, Speed};
-use crate::model::{Bundle, Command, Concurrency, Direction, Engine, GpuIndex, Node, Route, Severity};
+use crate::analysis::measurement;
+use crate::analysis::measurement::Measurement;
+use crate::analysis::speed::{Assessed, Speed};
+use crate::model::{Bundle, Command, Direction, Engine, GpuIndex, Route, Severity, Test, TestKind, TrafficPath};
 
 /// Wider matrices do not fit a terminal; the HTML report has them.
 const MAX_GPUS: usize = 16;
@@ -14,11 +16,15 @@ pub fn peers(bundle: &Bundle) -> Vec<String> {
         return Vec::new();
     }
     let node = &bundle.nodes[0];
-    let assessed = Speed::new(&bundle.request, node).copies();
-    let copies = assessed.iter().filter(|copy| copy.result.transfer.route.remote().is_some()).collect_vec();
-    let gpus = copies.iter().flat_map(|copy| copy.result.transfer.route.gpus()).sorted().dedup().collect_vec();
+    let assessed = Speed::new(&bundle.request, node).assess();
+    let all = measurement::of_node(node);
+    let copies = assessed
+        .iter()
+        .filter(|copy| copy.kind() == TestKind::Copy && copy.test.path() == TrafficPath::Peer)
+        .collect_vec();
+    let gpus = copies.iter().flat_map(|copy| copy.gpus()).sorted().dedup().collect_vec();
     let cells =
-        gpus.iter().map(|&from| gpus.iter().map(|&to| cell(node, &copies, from, to)).collect_vec()).collect_vec();
+        gpus.iter().map(|&from| gpus.iter().map(|&to| cell(&all, &copies, from, to)).collect_vec()).collect_vec();
     let marks = cells.iter().flatten().map(|(_, mark)| *mark).filter(|&mark| mark != ' ').unique().collect_vec();
     if gpus.is_empty()
         || gpus.len() > MAX_GPUS
@@ -39,21 +45,17 @@ pub fn peers(bundle: &Bundle) -> Vec<String> {
 }
 
 /// The copy engine's write, marked with the worst that any copy on the route showed.
-fn cell(node: &Node, copies: &[&AssessedCopy], from: GpuIndex, to: GpuIndex) -> (String, char) {
-    let route = Route::between(from, to);
-    let own = copies.iter().filter(|copy| copy.result.transfer.route == route).collect_vec();
-    let is_plain_write = |copy: &&&&AssessedCopy| {
-        let (result, transfer) = (copy.result, copy.result.transfer);
-        matches!(result.concurrency, Concurrency::Isolated | Concurrency::Retest)
-            && (transfer.direction, transfer.engine) == (Direction::Write, Engine::CopyEngine)
-    };
-    let Some(write) = own.iter().rfind(is_plain_write) else { return ("-".into(), ' ') };
+fn cell(all: &[Measurement], copies: &[&Assessed], from: GpuIndex, to: GpuIndex) -> (String, char) {
+    let route = Some(Route::between(from, to));
+    let own = copies.iter().filter(|copy| copy.route() == route).collect_vec();
+    let plain_write = Test::Copy { path: TrafficPath::Peer, direction: Direction::Write, engine: Engine::CopyEngine };
+    let Some(write) = own.iter().rfind(|copy| copy.test == plain_write) else { return ("-".into(), ' ') };
     let mark = match own.iter().filter_map(|copy| copy.slow).max() {
-        _ if node.facts.copies.iter().any(|copy| copy.transfer.route == route && copy.corruption.is_some()) => 'X',
+        _ if all.iter().any(|it| it.route() == route && it.wrong.is_some()) => 'X',
         Some(Severity::Fail) => '!',
         Some(_) => '?',
-        None if write.result.direct == Some(false) => '~',
+        None if write.conditions.direct == Some(false) => '~',
         None => ' ',
     };
-    (format!("{:.*}", usize::from(write.gbps < 10.0), write.gbps), mark)
+    (format!("{:.*}", usize::from(write.figure < 10.0), write.figure), mark)
 }

@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use itertools::Itertools;
 
-use crate::analysis::cluster::blame::{Blame, PairResults, Unexplained};
+use crate::analysis::cluster::blame::{Blame, Unexplained};
+use crate::analysis::conviction::PairResults;
 use crate::model::{Cluster, Part, TaskRank};
 use crate::text::some_of;
 
@@ -20,10 +21,10 @@ pub struct Case {
 }
 
 pub fn cases(blame: &Blame) -> Vec<Case> {
-    let mut convicted: BTreeMap<TaskRank, Vec<(Option<usize>, &PairResults)>> = BTreeMap::new();
-    for (&rail, pairs_of) in &blame.by_rail {
-        for member in pairs_of.suspects().filter(|&member| pairs_of.convicts(member)) {
-            convicted.entry(member).or_default().push((rail, pairs_of));
+    let mut convicted: BTreeMap<TaskRank, Vec<(Option<usize>, &PairResults<TaskRank>)>> = BTreeMap::new();
+    for (&rail, pairs) in &blame.by_rail {
+        for member in pairs.suspects().filter(|&member| pairs.convicts(member)) {
+            convicted.entry(member).or_default().push((rail, pairs));
         }
     }
     let mut cases: Vec<_> = convicted.iter().map(|(&member, by_rail)| of_one_member(blame, member, by_rail)).collect();
@@ -32,14 +33,14 @@ pub fn cases(blame: &Blame) -> Vec<Case> {
     cases
 }
 
-fn of_one_member(blame: &Blame, member: TaskRank, by_rail: &[(Option<usize>, &PairResults)]) -> Case {
+fn of_one_member(blame: &Blame, member: TaskRank, by_rail: &[(Option<usize>, &PairResults<TaskRank>)]) -> Case {
     let cluster = blame.cluster;
     let rails: Vec<usize> = by_rail.iter().filter_map(|(rail, _)| *rail).collect();
     let adapters = adapters(cluster, member, &rails);
     let mut bad = Vec::new();
     // The last of the worst trials is the one quoted.
-    for (_, pairs_of) in by_rail.iter().sorted_by_key(|(rail, _)| rail.is_some() != adapters.is_empty()) {
-        bad.extend(pairs_of.bad_trials(member).iter().filter(|(_, partner)| pairs_of.good.contains(partner)));
+    for (_, pairs) in by_rail.iter().sorted_by_key(|(rail, _)| rail.is_some() != adapters.is_empty()) {
+        bad.extend(pairs.failures(member).iter().filter(|(_, partner)| pairs.good.contains(partner)));
     }
     let name = cluster.name(member);
     let partners = bad.iter().map(|&(_, partner)| cluster.name(partner)).unique();
@@ -59,14 +60,14 @@ fn undecided(blame: &Blame, convicted: &BTreeSet<TaskRank>) -> Option<Case> {
     let mut rails_of: BTreeMap<TaskRank, Vec<usize>> = BTreeMap::new();
     let (mut whole_trials, mut rail_trials, mut repeated) = (Vec::new(), Vec::new(), false);
     let mut all_alike = true;
-    for (rail, pairs_of) in &blame.by_rail {
-        let explains = |member: TaskRank| pairs_of.convicts(member) || rail.is_none() && convicted.contains(&member);
-        for member in pairs_of.suspects().filter(|&member| !explains(member)) {
-            let open = pairs_of.bad_trials(member).iter().filter(|(_, partner)| !explains(*partner));
+    for (rail, pairs) in &blame.by_rail {
+        let explains = |member: TaskRank| pairs.convicts(member) || rail.is_none() && convicted.contains(&member);
+        for member in pairs.suspects().filter(|&member| !explains(member)) {
+            let open = pairs.failures(member).iter().filter(|(_, partner)| !explains(*partner));
             let open: Vec<usize> = open.map(|&(trial, _)| trial).collect();
             if !open.is_empty() {
                 repeated |= open.len() > 1;
-                all_alike &= pairs_of.good.is_empty();
+                all_alike &= pairs.good.is_empty();
                 rails_of.entry(member).or_default().extend(rail);
                 if rail.is_some() { &mut rail_trials } else { &mut whole_trials }.extend(open);
             }

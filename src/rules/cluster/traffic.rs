@@ -2,14 +2,17 @@
 
 use std::collections::BTreeSet;
 
+use itertools::Itertools;
+
 use super::cases::{Case, cases};
 use super::cite_trial;
 use crate::analysis::cluster::blame::Blame;
 use crate::analysis::cluster::expect::{expectation, figure};
 use crate::analysis::cluster::status::{Slowness, TrialStatus, went_wrong};
+use crate::analysis::measurement;
 use crate::model::{
     Action, CheckResult, Finding, LogEvent, MemberResult, Outcome, Part, Purpose, RuleId, Severity, TrafficPath, Trial,
-    TrialKind,
+    TrialKind, Unit,
 };
 use crate::rules::log_events::usual_subject;
 use crate::rules::nccl::{collective_timeout, nccl_error};
@@ -57,9 +60,8 @@ fn finding(blame: &Blame, case: &Case) -> Option<Finding> {
 }
 
 fn corrupt(blame: &Blame, case: &Case, trial: &Trial) -> Finding {
-    let wrong =
-        |sent: &MemberResult| sent.results.iter().filter_map(|result| result.wrong).fold(0, u64::saturating_add);
-    let seen_by = trial.by_member.iter().filter(|sent| wrong(sent) > 0).map(|sent| blame.cluster.name(sent.member));
+    let wrong = measurement::of_trial(blame.cluster, trial).into_iter().flatten().filter(|it| it.wrong.is_some());
+    let seen_by = wrong.flat_map(|it| it.endpoints).filter_map(|endpoint| endpoint.node).unique();
     data_corruption::RULE
         .finding(Severity::Fail, format!("collectives {} gave wrong data", case.place))
         .detail(format!("wrong elements arrived on {}", some_of(seen_by)))
@@ -75,7 +77,7 @@ fn slow(blame: &Blame, case: &Case, trial: &Trial, shortfall: &Slowness) -> Opti
     } else {
         low_bandwidth::RULE.finding(Severity::Inconclusive, message + ", and was not measured again")
     };
-    Some(found.figure(TrafficPath::Net, *measured_gbps, Some(*expected_gbps), "GB/s").only_step(NETWORK_STEP))
+    Some(found.figure(TrafficPath::Net, *measured_gbps, Some(*expected_gbps), Unit::Gbps).only_step(NETWORK_STEP))
 }
 
 fn broken(blame: &Blame, case: &Case, trial: &Trial) -> Option<Finding> {

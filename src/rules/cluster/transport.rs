@@ -7,7 +7,7 @@ use itertools::Itertools;
 use super::{ClusterScope, cite_trial};
 use crate::analysis::cluster::expect::{figure, spans_hosts};
 use crate::model::{
-    CheckResult, Cluster, Facts, Finding, Member, NicKind, Part, Rail, Severity, TaskRank, TrafficPath, Transport,
+    CheckResult, Cluster, Facts, Finding, Member, NicKind, Part, Rail, Severity, TaskRank, TrafficPath, Transport, Unit,
 };
 use crate::rules::network::{gdr_unavailable, ib_port_down, socket_fallback};
 use crate::rules::rule::worst;
@@ -47,7 +47,7 @@ pub fn inspect(scope: &ClusterScope, findings: &mut Vec<Finding>) -> Option<Chec
             }
         };
         let found = match figure(cluster, &cluster.trials[index]) {
-            Some(figure) => found.figure(TrafficPath::Net, figure.busbw_gbps, None, "GB/s"),
+            Some(figure) => found.figure(TrafficPath::Net, figure.busbw_gbps, None, Unit::Gbps),
             None => found,
         };
         Some(found.about([Part::Within(member.name.clone(), Box::new(Part::Config))]).citing([cite_trial(index)]))

@@ -37,7 +37,7 @@ fn describe(tests: &[Test], comparison: &Comparison) -> String {
             _ => format!("{path} copies"),
         };
         let example = tests.iter().find(|test| test.path() == path);
-        match example.filter(|_| comparison.shifts.iter().any(|shift| shift.test.path() == path)) {
+        match example.filter(|_| comparison.shifts.iter().any(|shift| shift.series.test.path() == path)) {
             Some(example) => format!("some {noun}, such as {example}"),
             None => noun,
         }

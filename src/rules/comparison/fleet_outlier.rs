@@ -2,8 +2,8 @@ use itertools::Itertools;
 
 use super::{check, cite_node, with_details};
 use crate::analysis::compare::blame;
-use crate::analysis::compare::fleet::MIN_NODES;
-use crate::model::{Action, CheckResult, CheckStatus, Finding, Fleet, FleetNode, Part, RuleId, Severity};
+use crate::analysis::outlier;
+use crate::model::{Action, CheckResult, CheckStatus, Finding, Fleet, FleetNode, Part, RuleId, Severity, Shortfall};
 use crate::rules::Rule;
 use crate::text::plural;
 
@@ -43,8 +43,9 @@ pub fn inspect(fleet: &Fleet, checks: &mut Vec<CheckResult>) -> Vec<Finding> {
     let mut seen = format!("{} among {}", plural(total, "outlier"), plural(compared, "node"));
     if compared < fleet.nodes.len() {
         seen += &format!(
-            "; speeds of {} not compared, which takes {MIN_NODES} like nodes with traffic",
-            fleet.nodes.len() - compared
+            "; speeds of {} not compared, which takes {} like nodes with traffic",
+            fleet.nodes.len() - compared,
+            outlier::FLEET.min_count
         );
     }
     let mut check = check("outliers", &findings, seen);
@@ -58,8 +59,8 @@ pub fn inspect(fleet: &Fleet, checks: &mut Vec<CheckResult>) -> Vec<Finding> {
 fn of_node((index, node): (usize, &FleetNode)) -> Option<Finding> {
     let mut reasons = node.oddities();
     let mut finding = RULE.finding(Severity::Warn, format!("{}: {}", node.name, reasons.next()?));
-    if let Some(first) = node.shortfalls.first() {
-        finding = finding.figure(first.test.path(), first.measured, Some(first.expected), first.test.unit());
+    if let Some(Shortfall { series, measured, expected, .. }) = node.shortfalls.first() {
+        finding = finding.figure(series.test.path(), *measured, Some(*expected), series.test.unit());
     }
     let parts = blame::together(Vec::new(), &node.shortfalls).into_iter();
     let parts = parts.filter(|part| !part.gpus().is_empty()).pad_using(1, |_| Part::Node(node.name.clone()));

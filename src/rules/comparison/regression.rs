@@ -88,8 +88,8 @@ fn finding(
     let reasons = reasons.into_iter().unique().chain(shortfalls.iter().map(|fell| fell.describe("the baseline's")));
     let mut reasons = reasons.map(|reason| name.map_or(reason.clone(), |name| format!("{name}: {reason}")));
     let mut finding = with_details(RULE.finding(Severity::Fail, reasons.next()?), reasons).action(action);
-    if let Some(first) = shortfalls.first() {
-        finding = finding.figure(first.test.path(), first.measured, Some(first.expected), first.test.unit());
+    if let Some(Shortfall { series, measured, expected, .. }) = shortfalls.first() {
+        finding = finding.figure(series.test.path(), *measured, Some(*expected), series.test.unit());
     }
     if comparison.changes.is_empty() {
         finding.next_steps[1] = "No software or setting changed: look for other load, heat, or a failing part.".into();
@@ -130,7 +130,7 @@ fn failed_before(baseline: &Baseline, comparison: &Comparison, rule: &RuleId, pa
 pub fn seen(baseline: &Baseline, comparisons: &[Comparison]) -> String {
     let shifts = || comparisons.iter().flat_map(|comparison| &comparison.shifts);
     let twin = comparisons.iter().any(|comparison| comparison.twin && !comparison.renamed.is_empty());
-    let steady = shifts().filter(|shift| shortfall::is_steady(shift.test));
+    let steady = shifts().filter(|shift| shift.series.test.is_steady());
     let largest = match steady.map(|shift| shift.worse() * 100.0).reduce(f64::max) {
         Some(drop) => format!(", largest drop {:.1}%", drop.max(0.0)),
         None => String::new(),

@@ -1,6 +1,6 @@
 use super::gpu_lost::errors;
 use crate::model::{
-    Action, Api, Attempt, Finding, GpuId, GpuIndex, Job, Origin, Outcome, Purpose, RuleId, Severity, VendorError,
+    Action, Api, Attempt, Finding, GpuId, GpuIndex, Origin, Outcome, Purpose, RuleId, Severity, Stage, VendorError,
 };
 use crate::rules::status::{Hit, findings_from, gpu_ids, latest};
 use crate::rules::{Check, CheckOutcome, Rule, Scope};
@@ -62,17 +62,16 @@ fn failed_canary(scope: &Scope, gpu: GpuId) -> Option<(usize, String)> {
         Outcome::Failed { error, .. } => format!("failed: {error}"),
         _ => return None,
     };
-    let broke_later = attempts.iter().take(index).filter(|attempt| used(attempt)).any(|attempt| match attempt.job {
-        Job::Copy(_) => attempt.finished(),
-        _ => !attempt.finished(),
-    });
+    // A GPU that has never finished a copy is blamed for that copy instead, unless other traffic broke on it.
+    let is_copy = |attempt: &Attempt| attempt.job.stage() == Some(Stage::P2p);
+    let broke_later = attempts.iter().take(index).any(|it| used(it) && it.finished() == is_copy(it));
     broke_later.then(|| (index, format!("after a worker on it was killed, a copy on this GPU alone {how}")))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::{Call, CollectiveJob, Moment};
+    use crate::model::{Call, CollectiveJob, Job, Moment};
     use crate::rules::status::testing::{Machine, error};
 
     fn hung() -> Outcome {

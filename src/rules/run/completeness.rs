@@ -1,12 +1,14 @@
 //! Whether everything that a live run was asked for really ran.
 
 use itertools::Itertools;
+use strum::IntoEnumIterator;
 
 use super::run_incomplete::RULE;
+use crate::analysis::measurement::{Analysis, Relevance};
 use crate::analysis::usable::{
     Obstacle, largest_fitting_bytes, unsupported, {self},
 };
-use crate::model::{Action, Attempt, Ending, Finding, GpuIndex, Job, Library, Origin, Outcome, Part, Severity, Stage};
+use crate::model::{Action, Attempt, Ending, Finding, GpuIndex, Job, Origin, Outcome, Part, Severity, Stage, TestKind};
 use crate::rules::{CheckOutcome, Scope, worker_failure};
 use crate::text::gpu_list;
 
@@ -166,17 +168,12 @@ fn missing_traffic(scope: &Scope) -> Option<Finding> {
     if left_alone || scope.first_hand_attempts().any(|(_, attempt)| !attempt.finished()) {
         return None;
     }
-    let copied = |gpu| scope.facts.copies.iter().any(|copy| copy.transfer.route.gpu == gpu && copy.checked_bytes > 0);
-    let missing = if scope.request.wants(Stage::P2p) && (gpus.is_empty() || !gpus.iter().copied().all(copied)) {
-        "copies"
-    } else if scope.request.wants(Stage::Nccl)
-        && scope.facts.collectives.is_empty()
-        && (gpus.is_empty() || scope.facts.why_unavailable(Library::NCCL).is_none())
-    {
-        "collectives"
-    } else {
-        return None;
+    let measured = scope.measurements().iter().filter(|it| it.relevance != Relevance::Canary).collect_vec();
+    let is_missing = |kind: &TestKind| {
+        let Analysis { stage, is_complete, .. } = kind.analysis();
+        scope.request.wants(stage) && !is_complete(scope.facts, &gpus, &measured)
     };
+    let missing = TestKind::iter().find(is_missing)?.noun();
     Some(
         incomplete(format!("the {missing} that were asked for did not all run"))
             .action(Action::Retry)

@@ -1,9 +1,12 @@
 use itertools::Itertools;
+use strum::IntoEnumIterator;
 
 use crate::analysis::incident::{Incident, Symptom};
+use crate::analysis::measurement::{Measurement, Relevance};
 use crate::analysis::suspects;
-use crate::model::{Action, Corruption, Finding, Origin, RuleId, Severity};
+use crate::model::{Action, Corruption, Finding, RuleId, Severity, Shape, TestKind};
 use crate::rules::{Check, CheckOutcome, Rule, Scope, incident};
+use crate::text::plural;
 
 pub static RULE: Rule = Rule {
     id: RuleId::DataCorruption,
@@ -18,64 +21,47 @@ pub static RULE: Rule = Rule {
 };
 
 fn inspect(scope: &Scope, findings: &mut Vec<Finding>) -> CheckOutcome {
-    findings.extend(in_copies(scope));
-    let in_copies = findings.first().map(|finding| finding.subjects.clone());
-    match (in_collectives(scope), findings.first_mut()) {
-        (Some(also), Some(first)) if also.subjects.is_empty() || Some(&also.subjects) == in_copies.as_ref() => {
-            *first = first.clone().detail(format!("also: {}", also.message)).citing(also.evidence);
+    for found in TestKind::iter().filter_map(|kind| of_kind(scope, kind)) {
+        match findings.iter_mut().find(|first| found.subjects.is_empty() || found.subjects == first.subjects) {
+            Some(first) => *first = first.clone().detail(format!("also: {}", found.message)).citing(found.evidence),
+            None => findings.push(found),
         }
-        (finding, _) => findings.extend(finding),
     }
-    let collectives =
-        scope.facts.collectives.iter().filter(|result| result.wrong.is_some()).map(|result| result.bytes as f64);
-    let checked: f64 = scope.facts.copies.iter().map(|copy| copy.checked_bytes as f64).chain(collectives).sum();
+    let checked: f64 = scope.measurements().iter().map(|it| it.checked_bytes as f64).sum();
     match findings.first() {
         None if checked > 0.0 => CheckOutcome::Seen(format!("{} checked, every byte right", bytesize(checked))),
         _ => CheckOutcome::Unlisted,
     }
 }
 
+fn of_kind(scope: &Scope, kind: TestKind) -> Option<Finding> {
+    let all = scope.measurements().iter().filter(|it| it.kind() == kind && it.relevance != Relevance::AcrossNodes);
+    let wrong = all.clone().filter(|it| it.wrong.is_some()).collect_vec();
+    let first = wrong.first()?;
+    // The endpoints of a group do not say which is at fault, but its reruns may.
+    if let (Shape::Group, Some(bytes)) = (first.test.shape(), first.conditions.bytes) {
+        let what = format!("{} of {bytes} bytes gave {}", first.label, describe(first, "element")?);
+        return Some(match Incident::find(scope.request, scope.node, Symptom::Wrong) {
+            Some(incident) => incident::finding(&incident, scope, &RULE, Severity::Fail, &format!("{what},")),
+            None => RULE.finding(Severity::Fail, what).citing([scope.cite(&first.origin)]),
+        });
+    }
+    let counts = format!("{} of {} {}", wrong.len(), all.count(), kind.noun());
+    let message = format!("{counts} delivered wrong bytes; {}: {}", first.label, describe(first, "word")?);
+    let finding = RULE.finding(Severity::Fail, message).about(suspects::of_wrong_data(scope.measurements(), kind));
+    Some(finding.citing(wrong.iter().map(|it| scope.cite(&it.origin)).dedup().take(8)))
+}
+
+fn describe(it: &Measurement, unit: &str) -> Option<String> {
+    Some(match it.corruption {
+        Some(Corruption { wrong, first_offset_bytes, bits }) => {
+            let count = plural(*wrong as usize, &format!("wrong {unit}"));
+            format!("{count}, the first at byte {first_offset_bytes}, bits {bits:#x}")
+        }
+        None => format!("{} wrong {unit}s", it.wrong?),
+    })
+}
+
 fn bytesize(bytes: f64) -> String {
     if bytes < 1e9 { format!("{:.1} MB", bytes / 1e6) } else { format!("{:.1} GB", bytes / 1e9) }
-}
-
-fn describe(corruption: &Corruption, unit: &str) -> String {
-    let Corruption { wrong, first_offset_bytes, bits } = corruption;
-    format!(
-        "{wrong} wrong {unit}{}, the first at byte {first_offset_bytes}, bits {bits:#x}",
-        if *wrong == 1 { "" } else { "s" }
-    )
-}
-
-fn in_copies(scope: &Scope) -> Option<Finding> {
-    let copies = &scope.facts.copies;
-    let corrupt = copies.iter().filter(|copy| copy.corruption.is_some()).collect_vec();
-    let first = corrupt.first()?;
-    let message = format!(
-        "{} of {} copies delivered wrong bytes; {}: {}",
-        corrupt.len(),
-        copies.len(),
-        first.transfer,
-        describe(first.corruption.as_ref()?, "word")
-    );
-    let finding = RULE.finding(Severity::Fail, message).about(suspects::of_corrupt_copies(scope.facts));
-    Some(finding.citing(corrupt.iter().map(|copy| scope.cite(&copy.origin)).dedup().take(8)))
-}
-
-fn in_collectives(scope: &Scope) -> Option<Finding> {
-    let incident = Incident::find(scope.request, scope.node, Symptom::Wrong);
-    // Rows of attempts that span nodes are judged with the cluster.
-    let is_local = |origin: &Origin| {
-        scope.node.attempt(origin).and_then(|attempt| attempt.job.collective()).is_none_or(|job| job.span.is_none())
-    };
-    let result = scope.facts.collectives.iter().find(|result| result.wrong > Some(0) && is_local(&result.origin))?;
-    let wrong = result
-        .corruption
-        .as_ref()
-        .map_or(format!("{} wrong elements", result.wrong.unwrap_or(0)), |corruption| describe(corruption, "element"));
-    let what = format!("{} of {} bytes gave {wrong}", result.operation.collective, result.bytes);
-    Some(match incident {
-        Some(incident) => incident::finding(&incident, scope, &RULE, Severity::Fail, &format!("{what},")),
-        None => RULE.finding(Severity::Fail, what).citing([scope.cite(&result.origin)]),
-    })
 }

@@ -1,13 +1,15 @@
 use itertools::Itertools;
 
+use crate::analysis::floors::Class;
 use crate::analysis::incident::{Incident, Symptom};
-use crate::analysis::speed::{AssessedCopy, Class, JUDGED_BYTES, Speed};
+use crate::analysis::measurement::collective::JUDGED_BYTES;
+use crate::analysis::measurement::{Measurement, Relevance};
+use crate::analysis::speed::Assessed;
 use crate::analysis::suspects::{
     touches, {self},
 };
 use crate::model::{
-    Action, Collective, CollectiveResult, Direction, Finding, Origin, Part, Purpose, RuleId, Setting, Severity,
-    Sourced, Stage, TrafficPath, stats,
+    Action, Finding, Part, RuleId, Setting, Severity, Shape, Stage, Test, TestKind, TestResult, TrafficPath, stats,
 };
 use crate::rules::run::run_incomplete;
 use crate::rules::{Check, CheckOutcome, Rule, Scope, incident};
@@ -46,77 +48,58 @@ const TUNING: [&str; 9] = [
 ];
 
 fn copies(scope: &Scope, path: TrafficPath, findings: &mut Vec<Finding>) -> CheckOutcome {
-    let assessed = scope.copies().iter().filter(|copy| copy.result.transfer.route.path() == path);
-    let (alone, concurrent): (Vec<_>, Vec<_>) = assessed.partition(|copy| !copy.result.is_concurrent());
-    findings.extend(slow_copies(scope, &alone, ""));
+    let assessed = scope.assessed().iter().filter(|it| it.kind() == TestKind::Copy && it.test.path() == path);
+    let (concurrent, alone): (Vec<_>, Vec<_>) = assessed.partition(|it| it.test.shape() == Shape::Pooled);
+    findings.extend(slow_paths(scope, &alone, ""));
     if findings.is_empty() {
-        findings.extend(slow_copies(scope, &concurrent, " with all GPUs at once"));
+        findings.extend(slow_paths(scope, &concurrent, " with all GPUs at once"));
     }
-    findings.extend(alone.iter().find(|copy| copy.too_fast).map(|copy| {
-        let message = format!(
-            "{} gave {}: faster than its link, so it measured something else",
-            copy.result.transfer,
-            copy.describe()
-        );
-        let finding =
-            run_incomplete::RULE.finding(Severity::Inconclusive, message).citing([scope.cite(&copy.result.origin)]);
-        finding
-            .about([Part::gpu(copy.result.transfer.route.gpu)])
-            .only_step("Check that the links in this bundle are the real ones: a VM may show others.")
+    findings.extend(alone.iter().find(|it| it.too_fast).map(|it| {
+        let message =
+            format!("{} gave {}: faster than its link, so it measured something else", it.label, it.describe());
+        let finding = run_incomplete::RULE.finding(Severity::Inconclusive, message).citing([scope.cite(&it.origin)]);
+        let step = "Check that the links in this bundle are the real ones: a VM may show others.";
+        finding.about(it.parts().into_iter().take(1)).only_step(step)
     }));
     summarise(scope, &alone, path)
 }
 
-fn slow_copies(scope: &Scope, copies: &[&AssessedCopy], circumstance: &str) -> Vec<Finding> {
-    let all_suspects = suspects::of_slow_copies(copies.iter().copied());
+fn slow_paths(scope: &Scope, all: &[&Assessed], circumstance: &str) -> Vec<Finding> {
+    let all_suspects = suspects::of_slow(all);
     let finding = |suspects: &[Part]| {
-        let own = copies
-            .iter()
-            .filter(|copy| suspects.iter().any(|part| touches(part, copy.result.transfer.route)))
-            .collect_vec();
-        let slow = own.iter().filter(|copy| copy.slow.is_some()).collect_vec();
-        // The plainest of the worst: confirmed, one way, and clear of the other suspects.
-        let worst = slow.iter().max_by_key(|copy| {
-            (
-                !copy.awaits_retest(),
-                copy.slow,
-                copy.result.transfer.direction != Direction::Both,
-                all_suspects.iter().filter(|part| touches(part, copy.result.transfer.route)).count() == 1,
-                -(copy.gbps * 1e3) as i64,
-            )
+        let own = all.iter().filter(|it| suspects.iter().any(|part| touches(part, &it.parts()))).collect_vec();
+        let slow = own.iter().filter(|it| it.slow.is_some()).collect_vec();
+        // The message quotes a severe result that was confirmed, ran one way and involves no other suspect.
+        let worst = slow.iter().max_by_key(|it| {
+            let one_suspect = all_suspects.iter().filter(|part| touches(part, &it.parts())).count() == 1;
+            (!it.needs_retest, it.slow, it.test.shape() != Shape::TwoWay, one_suspect, -(it.figure * 1e3) as i64)
         })?;
-        let (transfer, unconfirmed) = (worst.result.transfer, worst.awaits_retest());
-        let path = transfer.route.path();
-        let doubt = if unconfirmed { "; it was not measured again" } else { "" };
-        let message = format!(
-            "{} of {} {path} copies are slow{circumstance}; {transfer} gave {}{doubt}",
-            slow.len(),
-            own.len(),
-            worst.describe()
-        );
-        let expected = worst.twins_gbps.or(worst.expectation.as_ref().map(|expected| expected.typical_gbps()));
-        let finding = RULE
-            .finding(if unconfirmed { Severity::Inconclusive } else { worst.slow? }, message)
-            .about(suspects.iter().cloned());
-        let finding = finding
-            .figure(path, worst.gbps, expected.map(stats::rounded), "GB/s")
-            .citing([scope.cite(&worst.result.origin)]);
+        let (path, doubt) = (worst.test.path(), if worst.needs_retest { "; it was not measured again" } else { "" });
+        let counts = format!("{} of {} {path} {}", slow.len(), own.len(), worst.kind().noun());
+        let message = format!("{counts} are slow{circumstance}; {} gave {}{doubt}", worst.label, worst.describe());
+        let severity = if worst.needs_retest { Severity::Inconclusive } else { worst.slow? };
+        let finding = with_figure(scope, RULE.finding(severity, message).about(suspects.iter().cloned()), worst);
         Some(with_other_causes(scope, finding, worst))
     };
     // A finding of its own lets each suspect's cause absorb it, but many would bury the rest.
     all_suspects.chunks(if all_suspects.len() > 3 { all_suspects.len() } else { 1 }).filter_map(finding).collect()
 }
 
-/// What would slow this copy with no part at fault.
-fn with_other_causes(scope: &Scope, finding: Finding, copy: &AssessedCopy) -> Finding {
+fn with_figure(scope: &Scope, finding: Finding, it: &Assessed) -> Finding {
+    let expected = it.twins.or(it.expectation.as_ref().map(|expected| expected.typical_gbps())).map(stats::rounded);
+    finding.figure(it.test.path(), it.figure, expected, it.test.unit()).citing([scope.cite(&it.origin)])
+}
+
+/// Adds what could have slowed this copy with no part at fault.
+fn with_other_causes(scope: &Scope, finding: Finding, copy: &Assessed) -> Finding {
     let class = copy.expectation.as_ref().map(|expected| expected.class);
     let acs_may_slow_it = matches!(class, Some(Class::PcieLocalUni | Class::PcieLocalBidir))
         && finding.subjects == [Part::Fabric]
         && !scope.facts.in_virtual_machine()
         && scope.facts.pci.iter().all(|device| device.acs_control.is_none());
-    if copy.result.transfer.route.gpus().any(|gpu| scope.node.is_busy(gpu)) {
+    if copy.gpus().any(|gpu| scope.node.is_busy(gpu)) {
         finding.action(Action::Retry).only_step("Another process was using the GPU: run again when it is idle.")
-    } else if copy.result.numa_refused {
+    } else if matches!(copy.result, TestResult::Copy(result) if result.numa_refused) {
         finding.detail("NUMA binding was refused, so the host buffer may have been on another socket")
     } else if acs_may_slow_it {
         finding.first_step("Run `fabcheck probe` as root: ACS slows PCIe peers in this way, and could not be read.")
@@ -125,9 +108,9 @@ fn with_other_causes(scope: &Scope, finding: Finding, copy: &AssessedCopy) -> Fi
     }
 }
 
-fn summarise(scope: &Scope, copies: &[&AssessedCopy], path: TrafficPath) -> CheckOutcome {
-    let one_way = copies.iter().filter(|copy| copy.result.transfer.direction != Direction::Both).collect_vec();
-    let Some((lowest, highest)) = one_way.iter().minmax_by(|a, b| a.gbps.total_cmp(&b.gbps)).into_option() else {
+fn summarise(scope: &Scope, copies: &[&Assessed], path: TrafficPath) -> CheckOutcome {
+    let one_way = copies.iter().filter(|copy| copy.test.shape() != Shape::TwoWay).collect_vec();
+    let Some((lowest, highest)) = one_way.iter().minmax_by(|a, b| a.figure.total_cmp(&b.figure)).into_option() else {
         let applies =
             scope.node.is_live() && path != TrafficPath::Local && (path == TrafficPath::Host || scope.gpus.len() > 1);
         return match (applies, scope.request.wants(Stage::P2p)) {
@@ -136,8 +119,8 @@ fn summarise(scope: &Scope, copies: &[&AssessedCopy], path: TrafficPath) -> Chec
             _ => CheckOutcome::Unlisted,
         };
     };
-    let range = [lowest, highest].iter().map(|copy| rate(copy.gbps)).dedup().join(" to ");
-    let shares = one_way.iter().filter_map(|copy| Some((copy.gbps, copy.expectation.as_ref()?)));
+    let range = [lowest, highest].iter().map(|copy| rate(copy.figure)).dedup().join(" to ");
+    let shares = one_way.iter().filter_map(|copy| Some((copy.figure, copy.expectation.as_ref()?)));
     match shares.min_by(|a, b| (a.0 / a.1.raw_gbps).total_cmp(&(b.0 / b.1.raw_gbps))) {
         Some((gbps, expected)) => {
             CheckOutcome::Seen(format!("{range} GB/s; the lowest is {}", expected.describe(gbps)))
@@ -148,78 +131,41 @@ fn summarise(scope: &Scope, copies: &[&AssessedCopy], path: TrafficPath) -> Chec
 }
 
 fn collectives(scope: &Scope, findings: &mut Vec<Finding>) -> CheckOutcome {
-    let speed = Speed::new(scope.request, scope.node);
-    let standing = standing_collectives(scope);
-    let judged = standing.iter().filter_map(|&result| Some((result, speed.expect_collective(result)?))).collect_vec();
-    let Some((worst, expected)) = judged.iter().max_by_key(|(result, expected)| {
-        (speed.slowness(result), (expected.raw_gbps / result.busbw_gbps * 1e3) as u64)
-    }) else {
-        let largest = standing.iter().filter(|_| scope.node.is_live()).max_by_key(|result| result.bytes);
-        return largest.map_or(CheckOutcome::Unlisted, |_| {
-            CheckOutcome::Skipped("not judged: no floor applies to these ranks and links".into())
-        });
+    let rows = scope.assessed().iter().filter(|it| it.kind() == TestKind::Collective);
+    let judged = rows.filter_map(|it| Some((it, it.expectation.as_ref()?)));
+    let Some((worst, expected)) = judged.max_by_key(|(it, links)| (it.slow, (links.raw_gbps / it.figure * 1e3) as u64))
+    else {
+        let large = |it: &Measurement| it.kind() == TestKind::Collective && it.conditions.bytes >= Some(JUDGED_BYTES);
+        let own = |it: &Measurement| it.is_current() || it.relevance == Relevance::AcrossNodes;
+        return match scope.node.is_live() && scope.measurements().iter().any(|it| large(it) && own(it)) {
+            true => CheckOutcome::Skipped("not judged: no floor applies to these ranks and links".into()),
+            false => CheckOutcome::Unlisted,
+        };
     };
-    let figure = format!(
-        "{} at {} GB/s busbw, {}",
-        worst.operation.collective,
-        rate(worst.busbw_gbps),
-        expected.describe(worst.busbw_gbps)
-    );
-    if let Some(severity) = speed.slowness(worst) {
-        let purpose = scope.node.attempt(&worst.origin).map(|attempt| attempt.purpose);
+    let figure = format!("{} at {} GB/s busbw, {}", worst.label, rate(worst.figure), expected.describe(worst.figure));
+    if let Some(severity) = worst.slow {
         let finding = match Incident::find(scope.request, scope.node, Symptom::Slow) {
             Some(incident) => incident::finding(&incident, scope, &RULE, severity, &format!("{figure},")),
-            None if purpose == Some(Purpose::Measure) => {
-                RULE.finding(Severity::Inconclusive, format!("{figure}; it could not be measured again"))
+            None if worst.needs_retest => {
+                RULE.finding(Severity::Inconclusive, figure.clone() + "; it could not be measured again")
             }
-            None => RULE.finding(severity, format!("{figure}, on {}", gpu_list(&worst.gpus))),
+            None => RULE.finding(severity, format!("{figure}, on {}", gpu_list(&worst.gpus().collect_vec()))),
         };
-        let finding = finding.figure(
-            TrafficPath::Collective,
-            worst.busbw_gbps,
-            Some(stats::rounded(expected.typical_gbps())),
-            "GB/s",
-        );
-        findings.push(place_blame(scope, worst.operation.collective, finding.citing([scope.cite(&worst.origin)])));
+        findings.push(place_blame(scope, worst.test, with_figure(scope, finding, worst)));
     }
     CheckOutcome::Seen(format!("slowest: {figure}"))
 }
 
-/// Rows that are large enough to judge, of the node as the user has it. A retest replaces the rows of its operation.
-fn standing_collectives<'a>(scope: &Scope<'a>) -> Vec<&'a Sourced<CollectiveResult>> {
-    let attempt = |result: &Sourced<CollectiveResult>| scope.node.attempt(&result.origin);
-    let own = |result: &&Sourced<CollectiveResult>| {
-        attempt(result).is_none_or(|attempt| matches!(attempt.purpose, Purpose::Measure | Purpose::Retest))
-    };
-    let large = scope
-        .facts
-        .collectives
-        .iter()
-        .filter(|result| result.bytes >= JUDGED_BYTES && !result.in_place)
-        .filter(own)
-        .collect_vec();
-    let retested = large
-        .iter()
-        .filter_map(|result| Some((Origin::Attempt(attempt(result)?.follows?), result.operation)))
-        .collect_vec();
-    large
-        .into_iter()
-        .filter(|result| {
-            !retested.iter().any(|(origin, operation)| *origin == result.origin && *operation == result.operation)
-        })
-        .collect()
-}
-
 /// Where reruns named no part, slow peer copies may have, or else the user's own settings.
-fn place_blame(scope: &Scope, collective: Collective, mut finding: Finding) -> Finding {
+fn place_blame(scope: &Scope, test: Test, mut finding: Finding) -> Finding {
     if !matches!(finding.subjects[..], [] | [Part::Fabric]) {
         return finding;
     }
-    let by_copies = suspects::of_slow_peers(scope.copies());
+    let by_copies = suspects::of_slow_peers(scope.assessed());
     // The floors hold for rings, and sends follow no algorithm.
-    let is_no_cap = |setting: &Setting| {
-        setting.name == "NCCL_ALGO" && (collective.is_pairwise() || setting.value.eq_ignore_ascii_case("ring"))
-    };
+    let is_pairwise = matches!(test, Test::Collective { operation, .. } if operation.collective.is_pairwise());
+    let is_no_cap =
+        |setting: &Setting| setting.name == "NCCL_ALGO" && (is_pairwise || setting.value.eq_ignore_ascii_case("ring"));
     let tuning = TUNING
         .iter()
         .filter_map(|name| scope.facts.setting(name).filter(|setting| !is_no_cap(setting)))

@@ -105,7 +105,7 @@ fn refusals(scope: &Scope, pairs: &[Pair], severity: Severity, kind: &str, altho
     let all = || refused.iter().flat_map(|(_, refusals)| refusals.iter());
     let first = all().next()?;
     let tested = pairs.iter().map(|&(&(a, b), refusals)| Tested {
-        route: Route::between(a, b),
+        ends: Route::between(a, b).parts(),
         kind: (),
         failed: !refusals.is_empty(),
     });

@@ -7,19 +7,19 @@ use itertools::Itertools;
 
 use super::low_bandwidth::RULE;
 use crate::analysis::gpu_model::GpuModel;
-use crate::analysis::speed::{AssessedCopy, Speed};
+use crate::analysis::outlier::{PASTED_GPUS, PASTED_PAIRS, Peers};
+use crate::analysis::speed::{Assessed, Speed};
 use crate::analysis::suspects::{
     Tested, {self},
 };
 use crate::model::{
-    Action, CollectiveResult, Direction, Finding, GpuIndex, Part, Severity, Sourced, TrafficPath, stats,
+    Action, CollectiveResult, Finding, GpuIndex, Part, Severity, Shape, Sourced, Test, TrafficPath, Unit,
 };
 use crate::rules::{CheckOutcome, Scope};
 use crate::text::rate;
 
 /// Across sockets a healthy direct copy can be somewhat slower than a staged one.
 const SHARE_OF_STAGED: f64 = 0.4;
-const SHARE_OF_OTHERS: f64 = 0.7;
 const SHARE_OF_SMALLER_SIZES: f64 = 0.4;
 /// No PCIe link carries this much one way.
 const BEYOND_PCIE_GBPS: f64 = 70.0;
@@ -33,10 +33,10 @@ pub fn inspect(scope: &Scope, findings: &mut Vec<Finding>) -> CheckOutcome {
     if scope.node.is_live() {
         return CheckOutcome::Unlisted;
     }
-    let one_way = scope.copies().iter().filter(|copy| {
-        copy.result.transfer.route.remote().is_some() && copy.result.transfer.direction != Direction::Both
-    });
-    let (direct, staged): (Vec<_>, Vec<_>) = one_way.partition(|copy| copy.result.direct != Some(false));
+    let between_peers =
+        scope.assessed().iter().filter(|it| matches!(it.test, Test::Copy { path: TrafficPath::Peer, .. }));
+    let one_way = between_peers.filter(|copy| copy.test.shape() == Shape::OneWay);
+    let (direct, staged): (Vec<_>, Vec<_>) = one_way.partition(|copy| copy.conditions.direct != Some(false));
     if direct.iter().all(|copy| copy.slow.is_none()) {
         let unjudged = direct.iter().copied().filter(|copy| copy.expectation.is_none()).collect_vec();
         findings.extend(
@@ -50,44 +50,36 @@ pub fn inspect(scope: &Scope, findings: &mut Vec<Finding>) -> CheckOutcome {
     CheckOutcome::Unlisted
 }
 
-fn slower_than_staged(scope: &Scope, direct: &[&AssessedCopy], staged: &[&AssessedCopy]) -> Option<Finding> {
-    let staged: BTreeMap<_, _> = staged.iter().map(|copy| (copy.result.transfer.route, copy.gbps)).collect();
-    let reference = |copy: &AssessedCopy| {
-        staged.get(&copy.result.transfer.route).copied().filter(|gbps| copy.gbps < SHARE_OF_STAGED * gbps)
-    };
+fn slower_than_staged(scope: &Scope, direct: &[&Assessed], staged: &[&Assessed]) -> Option<Finding> {
+    let staged: BTreeMap<_, _> = staged.iter().map(|copy| (copy.route(), copy.figure)).collect();
+    let reference =
+        |copy: &Assessed| staged.get(&copy.route()).copied().filter(|gbps| copy.figure < SHARE_OF_STAGED * gbps);
     let found = slow_copies(scope, direct, reference, "where a copy through the host reaches")?;
     let step = "Boot with `iommu=pt` or the IOMMU off, and turn ACS off: the matrix cannot tell which is the cause.";
     Some(found.only_step(step).action(Action::FixConfig))
 }
 
 /// Bridges and meshes make some pairs faster by design, but they give each GPU an equally good best pair.
-fn slower_than_the_others(scope: &Scope, copies: &[&AssessedCopy]) -> Option<Finding> {
-    let mut best = BTreeMap::<GpuIndex, f64>::new();
-    for copy in copies {
-        let known = best.entry(copy.result.transfer.route.gpu).or_default();
-        *known = known.max(copy.gbps);
-    }
-    if best.len() < 4 || !best.keys().map(|&gpu| name(scope, gpu)).all_equal() {
-        return None;
-    }
-    let lower_quartile = stats::quantile(copies.iter().map(|copy| copy.gbps), 0.25);
-    let all_linked = lower_quartile.filter(|&gbps| gbps > BEYOND_PCIE_GBPS);
-    let usual = stats::median(best.values().copied())?;
-    let lagging = best.iter().filter(|&(_, &gbps)| gbps < SHARE_OF_OTHERS * usual).map(|(&gpu, _)| gpu).collect_vec();
-    let reference = |copy: &AssessedCopy| match lagging.len() {
-        0 => all_linked.filter(|usual| copy.gbps < SHARE_OF_OTHERS * usual),
-        count if 2 * count < best.len() => {
-            copy.result.transfer.route.gpus().any(|gpu| lagging.contains(&gpu)).then_some(usual)
-        }
+fn slower_than_the_others(scope: &Scope, copies: &[&Assessed]) -> Option<Finding> {
+    let by_gpu = copies.iter().filter_map(|copy| Some((copy.gpus().next()?, copy.figure)));
+    let best = by_gpu.into_grouping_map().fold(0.0, |best: f64, _, gbps| best.max(gbps));
+    let same_model = best.keys().map(|&gpu| scope.facts.gpu(gpu).and_then(|gpu| gpu.name.as_ref())).all_equal();
+    let usual = PASTED_GPUS.usual(best.values().copied()).filter(|_| same_model)?;
+    let all_linked = PASTED_PAIRS.usual(copies.iter().map(|copy| copy.figure)).filter(|&gbps| gbps > BEYOND_PCIE_GBPS);
+    let lags = |peers: Peers, gbps, usual| peers.severity(Unit::Gbps, gbps, usual).is_some();
+    let lagging = best.iter().filter(|&(_, &gbps)| lags(PASTED_GPUS, gbps, usual)).map(|(&gpu, _)| gpu).collect_vec();
+    let reference = |copy: &Assessed| match lagging.len() {
+        0 => all_linked.filter(|&usual| lags(PASTED_PAIRS, copy.figure, usual)),
+        count if 2 * count < best.len() => copy.gpus().any(|gpu| lagging.contains(&gpu)).then_some(usual),
         _ => None,
     };
     slow_copies(scope, copies, reference, "where the others reach")
 }
 
-fn too_slow_for_modules(scope: &Scope, copies: &[&AssessedCopy]) -> Option<Finding> {
-    let reference = |copy: &AssessedCopy| {
-        let linked = copy.result.transfer.route.gpus().all(|gpu| is_fast_module(scope, gpu));
-        (linked && copy.gbps < SLOWEST_MODULE_GBPS).then_some(BEYOND_PCIE_GBPS)
+fn too_slow_for_modules(scope: &Scope, copies: &[&Assessed]) -> Option<Finding> {
+    let reference = |copy: &Assessed| {
+        let linked = copy.gpus().all(|gpu| is_fast_module(scope, gpu));
+        (linked && copy.figure < SLOWEST_MODULE_GBPS).then_some(BEYOND_PCIE_GBPS)
     };
     slow_copies(scope, copies, reference, "where NVLink between such modules gives at least")
 }
@@ -95,28 +87,24 @@ fn too_slow_for_modules(scope: &Scope, copies: &[&AssessedCopy]) -> Option<Findi
 /// `reference` gives the figure that a slow copy is set against, and nothing for the others.
 fn slow_copies(
     scope: &Scope,
-    copies: &[&AssessedCopy],
-    reference: impl Fn(&AssessedCopy) -> Option<f64>,
+    copies: &[&Assessed],
+    reference: impl Fn(&Assessed) -> Option<f64>,
     against: &str,
 ) -> Option<Finding> {
     let slow = copies.iter().filter_map(|copy| Some((copy, reference(copy)?))).collect_vec();
-    let &(worst, expected) = slow.iter().min_by(|a, b| a.0.gbps.total_cmp(&b.0.gbps))?;
+    let &(worst, expected) = slow.iter().min_by(|a, b| a.0.figure.total_cmp(&b.0.figure))?;
     let message = format!(
         "{} of {} peer copies are slow; {} gave {} GB/s, {against} {}",
         slow.len(),
         copies.len(),
-        worst.result.transfer,
-        rate(worst.gbps),
+        worst.label,
+        rate(worst.figure),
         rate(expected)
     );
-    let tested = |copy: &&AssessedCopy| Tested {
-        route: copy.result.transfer.route,
-        kind: (),
-        failed: reference(copy).is_some(),
-    };
+    let tested = |copy: &&Assessed| Tested { ends: copy.parts(), kind: (), failed: reference(copy).is_some() };
     let found = RULE.finding(Severity::Warn, message).about(suspects::reduce(copies.iter().map(tested)));
     let found =
-        found.figure(TrafficPath::Peer, worst.gbps, Some(expected), "GB/s").citing([scope.cite(&worst.result.origin)]);
+        found.figure(TrafficPath::Peer, worst.figure, Some(expected), Unit::Gbps).citing([scope.cite(&worst.origin)]);
     Some(found.first_step("Run `fabcheck run` on the node: it reads the links, and measures again."))
 }
 
@@ -140,7 +128,7 @@ fn collapse(scope: &Scope, sweep: &[Row]) -> Option<Finding> {
         RULE.finding(Severity::Warn, message)
             .only_step("Look for congestion or lost packets, and run `fabcheck cluster` on these nodes.")
             .action(Action::None)
-            .figure(TrafficPath::Collective, large.busbw_gbps, Some(small.busbw_gbps), "GB/s")
+            .figure(TrafficPath::Collective, large.busbw_gbps, Some(small.busbw_gbps), Unit::Gbps)
             .citing([scope.cite(&large.origin)])
     })
 }
@@ -161,7 +149,7 @@ fn slow_collective(scope: &Scope, result: &Row) -> Option<Finding> {
                 RULE.finding(Severity::Warn, format!("{figure}, which is PCIe's speed, on modules that NVLink joins"))
                     .only_step("Look for NCCL_P2P_DISABLE and NCCL_P2P_LEVEL, then run `fabcheck run` on the node.")
                     .about([Part::Fabric])
-                    .figure(TrafficPath::Collective, result.busbw_gbps, Some(BEYOND_PCIE_GBPS), "GB/s")
+                    .figure(TrafficPath::Collective, result.busbw_gbps, Some(BEYOND_PCIE_GBPS), Unit::Gbps)
             })
         }
         nodes => {
@@ -178,15 +166,11 @@ fn slow_collective(scope: &Scope, result: &Row) -> Option<Finding> {
                     "Rerun with NCCL_DEBUG=INFO: `Using network Socket` means that RDMA or its plugin is missing.",
                 )
                 .first_step("Run `fabcheck cluster` on these nodes: it knows the adapters' rates.")
-                .figure(TrafficPath::Net, result.busbw_gbps, Some(SLOWEST_NETWORK_GBPS), "GB/s")
+                .figure(TrafficPath::Net, result.busbw_gbps, Some(SLOWEST_NETWORK_GBPS), Unit::Gbps)
             })
         }
     };
     Some(found?.action(Action::None).citing([scope.cite(&result.origin)]))
-}
-
-fn name<'a>(scope: &Scope<'a>, gpu: GpuIndex) -> Option<&'a str> {
-    scope.facts.gpu(gpu)?.name.as_deref()
 }
 
 fn is_fast_module(scope: &Scope, gpu: GpuIndex) -> bool {

@@ -33,10 +33,8 @@ pub struct Running {
 impl Running {
     pub fn start(task: Task, request: &Request, node: &Node, pool: &mut WorkerPool) -> Self {
         tracing::debug!("starting: {}", task.describe());
-        let role = match task.job {
-            Job::Probe { .. } => Some(WorkerRole::Prober),
-            _ => task.reuses_the_worker().then_some(WorkerRole::Resident),
-        };
+        let resident = task.reuses_the_worker().then_some(WorkerRole::Resident);
+        let role = if task.job.is_probe() { Some(WorkerRole::Prober) } else { resident };
         let places = match task.job.collective().filter(|job| job.layout == Layout::ProcessPerGpu) {
             Some(job) => {
                 (job.first_rank().0..).zip(&job.gpus).map(|(rank, &gpu)| (Some(Rank(rank)), vec![gpu])).collect()

@@ -9,17 +9,11 @@ use crate::analysis::compare::digest::{
     UNSET, {self},
 };
 use crate::analysis::compare::shortfall::{
-    Shift, is_steady, {self},
+    Shift, {self},
 };
+use crate::analysis::outlier;
 use crate::model::stats::{median, rounded};
-use crate::model::{Change, Digest, FleetGroup, GpuIndex, Test, TestRange};
-
-/// Of two nodes that differ, neither is the odd one.
-pub const MIN_NODES: usize = 3;
-/// The usual limit for a modified z-score, after Iglewicz and Hoaglin.
-const DEVIATIONS: f64 = 3.5;
-/// Turns a median absolute deviation into a standard deviation.
-const MAD_SCALE: f64 = 1.4826;
+use crate::model::{Change, Digest, FleetGroup, Series, Test, TestRange};
 
 type Count = fn(&Sample) -> Option<usize>;
 const COUNTS: [(&str, Count); 4] = [
@@ -30,7 +24,7 @@ const COUNTS: [(&str, Count); 4] = [
 ];
 
 /// Fills in each entry's shortfalls, lacks and drift.
-pub fn compare(entries: &mut [Entry], positions: &[(Test, Vec<GpuIndex>)], tolerance: f64) -> FleetGroup {
+pub fn compare(entries: &mut [Entry], positions: &[Series], tolerance: f64) -> FleetGroup {
     let gpus = commonest(entries.iter().map(|entry| entry.sample.installed_gpus).counts()).unwrap_or(0);
     let description = entries.first().map_or("", |entry| &entry.sample.hardware.description);
     let hardware = format!("{gpus} x {description}");
@@ -48,15 +42,14 @@ fn commonest<T: Ord>(counts: impl IntoIterator<Item = (T, usize)>) -> Option<T> 
     counts.into_iter().map(|(value, count)| (count, value)).max().map(|(_, value)| value)
 }
 
-fn find_shortfalls(entries: &mut [Entry], positions: &[(Test, Vec<GpuIndex>)], tolerance: f64) -> Vec<TestRange> {
+fn find_shortfalls(entries: &mut [Entry], positions: &[Series], tolerance: f64) -> Vec<TestRange> {
     let figures = entries.iter().flat_map(|entry| &entry.figures);
     let (mut medians, mut spreads) = (HashMap::new(), Vec::new());
     for (position, values) in figures.map(|figure| (figure.position, figure.measured)).into_group_map() {
         let values = || values.iter().map(|&value| f64::from(value));
-        if let Some(middle) = median(values()).filter(|&middle| values().len() >= MIN_NODES && middle > 0.0) {
+        if let Some(middle) = outlier::FLEET.usual(values()).filter(|&middle| middle > 0.0) {
             medians.insert(position, middle);
-            let spread = median(values().map(|value| (value / middle - 1.0).abs())).unwrap_or(0.0);
-            spreads.push((positions[position as usize].0, spread * MAD_SCALE));
+            spreads.push((positions[position as usize].test, outlier::allowed_loss(values(), middle)));
         }
     }
     // A few nodes give a poor spread for one position, but a test has many positions.
@@ -65,23 +58,16 @@ fn find_shortfalls(entries: &mut [Entry], positions: &[(Test, Vec<GpuIndex>)], t
     for Entry { sample, figures } in entries {
         let shifts = figures.iter().filter_map(|figure| {
             let expected = *medians.get(&figure.position)?;
-            let (test, gpus) = positions[figure.position as usize].clone();
-            let tolerance = tolerance.max(DEVIATIONS * spreads[&test]);
-            Some(Shift {
-                test,
-                gpus,
-                measured: figure.measured.into(),
-                expected,
-                noise: 1.25 * f64::from(figure.noise),
-                tolerance,
-            })
+            let series = positions[figure.position as usize].clone();
+            let (tolerance, noise) = (tolerance.max(spreads[&series.test]), 1.25 * f64::from(figure.noise));
+            Some(Shift { series, measured: figure.measured.into(), expected, noise, tolerance })
         });
         let shifts = shifts.collect_vec();
         sample.node.shortfalls = shortfall::find(&shifts);
-        let steady = shifts.iter().filter(|shift| is_steady(shift.test));
-        let speeds = median_by_test(steady.map(|shift| (shift.test, 100.0 * shift.measured / shift.expected)));
+        let steady = shifts.iter().filter(|shift| shift.series.test.is_steady());
+        let speeds = median_by_test(steady.map(|shift| (shift.series.test, 100.0 * shift.measured / shift.expected)));
         sample.node.speed_percent = speeds.into_values().reduce(f64::min).map(|speed| (speed * 10.0).round() / 10.0);
-        let own = figures.iter().map(|figure| (positions[figure.position as usize].0, figure.measured.into()));
+        let own = figures.iter().map(|figure| (positions[figure.position as usize].test, figure.measured.into()));
         median_by_test(own).into_iter().for_each(|(test, middle)| by_test.entry(test).or_default().push(middle));
     }
     let range = |(test, values): (Test, Vec<f64>)| {

@@ -6,13 +6,13 @@ mod sample;
 use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
 
-pub use group::{MIN_NODES, usual};
+pub use group::usual;
 use itertools::Itertools;
 pub use sample::{Sample, samples};
 
-use crate::model::{Command, Fleet, GpuIndex, Status, Test};
+use crate::model::{Command, Fleet, Series, Status};
 
-/// A figure, with its test and GPUs replaced by their index in a table that all nodes share.
+/// A figure, with its series replaced by an index in a table that all nodes share.
 struct Packed {
     position: u32,
     measured: f32,
@@ -26,7 +26,7 @@ struct Entry {
 
 #[derive(Default)]
 pub struct Survey {
-    positions: HashMap<(Test, Vec<GpuIndex>), u32>,
+    positions: HashMap<Series, u32>,
     entries: Vec<Entry>,
 }
 
@@ -36,7 +36,7 @@ impl Survey {
         let mut packed = Vec::with_capacity(figures.len());
         for figure in figures {
             let next = self.positions.len() as u32;
-            let position = *self.positions.entry((figure.test, figure.gpus)).or_insert(next);
+            let position = *self.positions.entry(figure.series).or_insert(next);
             packed.push(Packed { position, measured: figure.measured as f32, noise: figure.noise as f32 });
         }
         self.entries.push(Entry { sample, figures: packed });

@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 use itertools::Itertools;
 
 use crate::analysis::compare::digest;
-use crate::analysis::compare::shortfall::is_timed;
 use crate::model::{Bundle, Command, Digest, Fault, FleetNode, Identity, Node, Part, Severity};
 
 /// They name the node or the job, and so differ everywhere.
@@ -43,7 +42,7 @@ pub fn samples(bundle: &Bundle, file: &str) -> Vec<Sample> {
 fn sample(bundle: &Bundle, node: &Node, file: &str) -> Sample {
     let facts = &node.facts;
     let mut digest = digest::with_network(node, &bundle.request);
-    digest.figures.retain(|figure| is_timed(figure.test));
+    digest.figures.retain(|figure| figure.series.test.is_timed());
     digest.settings.iter_mut().for_each(|settings| settings.retain(|name, _| !OWN_SETTINGS.contains(&name.as_str())));
     let installed_gpus = facts.gpus.len().max(facts.pci.iter().filter(|device| device.is_gpu()).count());
     let gpus = facts.gpus.iter().map(|gpu| {

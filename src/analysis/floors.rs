@@ -38,11 +38,6 @@ pub struct Floors {
     pub typical: f64,
 }
 
-/// A direct access to a peer takes under 3 microseconds, a staged one about 18.
-pub const SLOWEST_PEER_LATENCY_NS: f64 = 8000.0;
-/// Shares of what identical parts reach, one way and both ways.
-pub const TWIN_FLOORS: [f64; 2] = [0.85, 0.75];
-
 impl Class {
     pub fn path(self) -> TrafficPath {
         match self {

@@ -1,14 +1,11 @@
-//! What each measurement should have been. The planner and the rules share it, so they cannot disagree about what is slow.
+//! What a measurement should have been, and how it compares.
 
-mod collectives;
-mod copies;
-mod floors;
+use itertools::Itertools;
 
-pub use collectives::JUDGED_BYTES;
-pub use copies::{AssessedCopy, standing_copies, standing_latencies};
-pub use floors::{Class, Floors, SLOWEST_PEER_LATENCY_NS};
-
+use super::floors::{Class, Floors};
 use super::links::{Links, NvLinks};
+use super::measurement;
+use super::measurement::Measurement;
 use crate::model::{GpuIndex, Node, Request, Severity};
 use crate::text::rate;
 
@@ -55,9 +52,43 @@ impl Expectation {
     }
 }
 
+/// A measurement that counts, beside what it should have been.
+pub struct Assessed<'a> {
+    pub measurement: Measurement<'a>,
+    /// The figure that was judged. It is the measurement's value, except in a soak.
+    pub figure: f64,
+    /// `None` if the links' rate is unknown, or does not apply.
+    pub expectation: Option<Expectation>,
+    /// What identical parts reach, if this one is well below them.
+    pub twins: Option<f64>,
+    pub slow: Option<Severity>,
+    pub too_fast: bool,
+    /// It is in doubt, and must be measured again before it counts.
+    pub needs_retest: bool,
+}
+
+impl<'a> std::ops::Deref for Assessed<'a> {
+    type Target = Measurement<'a>;
+
+    fn deref(&self) -> &Measurement<'a> {
+        &self.measurement
+    }
+}
+
+impl Assessed<'_> {
+    /// Gives the figure with its sum.
+    pub fn describe(&self) -> String {
+        let against = self.expectation.iter().map(|expected| expected.describe(self.figure));
+        let beside = self.twins.map(|twins| format!("where identical parts reach {}", rate(twins)));
+        let by_policy = self.slow == Some(Severity::Fail) && self.expectation.is_none();
+        let own = [format!("{} {}", rate(self.figure), self.test.unit())].into_iter().chain(against);
+        own.chain(by_policy.then(|| "under the policy's floor".into())).chain(beside).join(", ")
+    }
+}
+
 pub struct Speed<'a> {
-    request: &'a Request,
-    node: &'a Node,
+    pub request: &'a Request,
+    pub node: &'a Node,
     pub links: Links<'a>,
 }
 
@@ -66,7 +97,20 @@ impl<'a> Speed<'a> {
         Self { request, node, links: Links::new(&node.facts) }
     }
 
-    fn over_nvlink(&self, class: Class, links: NvLinks) -> Option<Expectation> {
+    /// Judges every current measurement that has a value.
+    pub fn assess(&self) -> Vec<Assessed<'a>> {
+        let unjudged = |measurement: Measurement<'a>| {
+            let (figure, (expectation, twins, slow, too_fast, needs_retest)) = (measurement.value?, Default::default());
+            Some(Assessed { measurement, figure, expectation, twins, slow, too_fast, needs_retest })
+        };
+        let mut all = measurement::current(self.node).filter_map(unjudged).collect_vec();
+        for of_a_kind in all.chunk_by_mut(|a, b| a.kind() == b.kind()) {
+            (of_a_kind[0].kind().analysis().assess)(self, of_a_kind);
+        }
+        all
+    }
+
+    pub fn over_nvlink(&self, class: Class, links: NvLinks) -> Option<Expectation> {
         Some(Expectation::new(
             self.request,
             class,
@@ -76,7 +120,7 @@ impl<'a> Speed<'a> {
     }
 
     /// Against the narrowest of these GPUs' paths.
-    fn over_pcie(&self, class: Class, gpus: impl Iterator<Item = GpuIndex>) -> Option<Expectation> {
+    pub fn over_pcie(&self, class: Class, gpus: impl Iterator<Item = GpuIndex>) -> Option<Expectation> {
         let links: Option<Vec<_>> = gpus.map(|gpu| self.links.pcie(gpu)).collect();
         let link = links?.into_iter().min_by(|a, b| a.gbps().total_cmp(&b.gbps()))?;
         Some(Expectation::new(self.request, class, link.gbps(), format!("{link} ({} GB/s)", rate(link.gbps()))))

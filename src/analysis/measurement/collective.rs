@@ -1,13 +1,74 @@
-//! Collectives on one node against their links.
+//! NCCL's collectives. Those on one node are judged here, against their links.
 
 use itertools::Itertools;
 
-use super::{Class, Expectation, Speed};
+use super::{Analysis, Conditions, Measurement, Relevance};
+use crate::analysis::floors::Class;
 use crate::analysis::links::{NvLinks, pairs};
-use crate::model::{Collective, CollectiveResult, DataType, GpuIndex, Reduction, Severity};
+use crate::analysis::speed::{Assessed, Expectation, Speed};
+use crate::model::{
+    Attempt, Collective, CollectiveJob, CollectiveResult, Concurrency, DataType, Device, Facts, GpuIndex, Layout,
+    Library, Origin, Purpose, Reduction, Severity, Stage, Test, TestKind, TestResult,
+};
 
+pub const ANALYSIS: Analysis = Analysis { stage: Stage::Nccl, assess, is_complete };
+
+/// A smaller collective measures launch overhead and caches, and varies too much to compare.
+const SMALLEST_COMPARABLE_BYTES: u64 = 64 << 20;
 /// 1 GiB, less what dividing it among the ranks rounds away. Smaller messages do not reach the links' rate.
 pub const JUDGED_BYTES: u64 = 1_000_000_000;
+
+pub fn view<'a>(result: &'a CollectiveResult, attempt: Option<&Attempt>) -> Measurement<'a> {
+    let job = attempt.and_then(|attempt| attempt.job.collective());
+    let layout = job.map(|job| job.layout).unwrap_or_default();
+    // Ranks on one GPU take turns, so their time means nothing.
+    let mut view = view_as(result, layout, result.nodes.unwrap_or(1), result.gpus.iter().all_unique());
+    view.conditions.variant = job.map(CollectiveJob::describe_settings).unwrap_or_default();
+    if attempt.is_some_and(|attempt| attempt.purpose == Purpose::Retest) {
+        view.conditions.concurrency = Concurrency::Retest;
+    }
+    view
+}
+
+pub fn view_as(result: &CollectiveResult, layout: Layout, nodes: u32, timed: bool) -> Measurement<'_> {
+    let ranks = result.ranks.unwrap_or(result.gpus.len() as u32);
+    let comparable = timed && result.busbw_gbps > 0.0 && ranks != 1 && result.bytes >= SMALLEST_COMPARABLE_BYTES;
+    let bytes = comparable.then_some(result.bytes);
+    let test = Test::Collective { operation: result.operation, layout, ranks, nodes, bytes };
+    let gpus = result.gpus.iter().map(|&gpu| Device::Gpu(gpu).into()).collect();
+    Measurement {
+        relevance: if result.in_place { Relevance::Diagnostic } else { Relevance::Current },
+        conditions: Conditions { bytes: Some(result.bytes), ..Conditions::default() },
+        value: Some(result.busbw_gbps),
+        checked_bytes: result.wrong.map_or(0, |_| result.bytes),
+        wrong: result.wrong.filter(|&wrong| wrong > 0),
+        corruption: result.corruption.as_ref(),
+        ..Measurement::new(TestResult::Collective(result), test, &result.operation.collective, gpus)
+    }
+}
+
+/// A missing libnccl has a finding of its own.
+fn is_complete(facts: &Facts, gpus: &[GpuIndex], all: &[&Measurement]) -> bool {
+    all.iter().any(|it| it.kind() == TestKind::Collective)
+        || !gpus.is_empty() && facts.why_unavailable(Library::NCCL).is_some()
+}
+
+fn assess(speed: &Speed, rows: &mut [Assessed]) {
+    // A retest repeats only the largest slow size, and speaks for its whole sweep.
+    let mut retested = Vec::new();
+    for row in rows.iter_mut().rev() {
+        let TestResult::Collective(result @ CollectiveResult { bytes: JUDGED_BYTES.., .. }) = row.result else {
+            continue;
+        };
+        let follows = speed.node.attempt(&row.origin).and_then(|attempt| attempt.follows);
+        retested.extend(follows.map(|attempt| (Origin::Attempt(attempt), result.operation)));
+        if !retested.contains(&(row.origin.clone(), result.operation)) {
+            row.expectation = speed.expect_collective(result);
+            row.slow = row.expectation.as_ref().and_then(|expected| expected.severity(row.figure));
+            row.needs_retest = row.slow.is_some() && row.can_be_retested();
+        }
+    }
+}
 
 impl Speed<'_> {
     pub fn slowness(&self, result: &CollectiveResult) -> Option<Severity> {

@@ -1,0 +1,68 @@
+//! The one test of whether a figure is slower than its peers, and the thresholds for each set of peers.
+
+use super::speed::Assessed;
+use crate::model::{Severity, Shape, Unit, stats};
+
+pub struct Peers {
+    /// Which of the peers' figures is the usual one. `None` is their median.
+    quantile: Option<f64>,
+    pub min_count: usize,
+    /// The losses beyond which a figure warns and fails, as fractions of the usual figure.
+    warn: f64,
+    fail: f64,
+}
+
+const NEVER: f64 = f64::INFINITY;
+/// Identical paths of one node. The upper quartile stays healthy when one GPU of four spoils half of the figures.
+const TWINS: Peers = Peers { quantile: Some(0.75), min_count: 3, warn: 0.15, fail: NEVER };
+const TWO_WAY_TWINS: Peers = Peers { warn: 0.25, ..TWINS };
+/// Like trials across nodes. Of two, the faster is the usual one.
+pub const TRIALS: Peers = Peers { quantile: Some(0.5), min_count: 2, warn: 0.25, fail: 0.55 };
+/// TCP's speed depends on what else the CPUs and the network are doing.
+pub const TRIALS_ON_SOCKETS: Peers = Peers { warn: TRIALS.fail, fail: NEVER, ..TRIALS };
+/// Each GPU's best pair, in a pasted matrix whose links are unknown.
+pub const PASTED_GPUS: Peers = Peers { quantile: None, min_count: 4, warn: 0.3, fail: NEVER };
+/// The pairs of such a matrix. Bridges and meshes make some faster by design, so the lower quartile is the usual one.
+pub const PASTED_PAIRS: Peers = Peers { quantile: Some(0.25), ..PASTED_GPUS };
+/// The paths of a fabric that is slow as a whole. One that is this much slower still has a fault of its own.
+pub const SLOW_FABRIC: Peers = Peers { quantile: None, min_count: 1, warn: 0.55, fail: NEVER };
+/// One series on like nodes. Of two nodes that differ, neither is the odd one. The limit comes from their spread.
+pub const FLEET: Peers = Peers { quantile: None, min_count: 3, warn: NEVER, fail: NEVER };
+
+impl Peers {
+    /// `None` if there are too few peers to tell.
+    pub fn usual(&self, figures: impl IntoIterator<Item = f64>) -> Option<f64> {
+        let figures = Some(Vec::from_iter(figures)).filter(|figures| figures.len() >= self.min_count)?;
+        match self.quantile {
+            Some(quantile) => stats::quantile(figures, quantile),
+            None => stats::median(figures),
+        }
+    }
+
+    pub fn severity(&self, unit: Unit, figure: f64, usual: f64) -> Option<Severity> {
+        let limits = [(self.fail, Severity::Fail), (self.warn, Severity::Warn)];
+        limits.into_iter().find(|&(limit, _)| loss(unit, figure, usual) > limit).map(|(_, severity)| severity)
+    }
+}
+
+/// How much worse the figure is, as a fraction of the usual one. It is negative if the figure is better.
+pub fn loss(unit: Unit, figure: f64, usual: f64) -> f64 {
+    if unit.higher_is_better() { 1.0 - figure / usual } else { figure / usual - 1.0 }
+}
+
+/// The loss that the peers' own spread allows: 3.5 standard deviations, estimated from the median absolute deviation.
+/// That is the usual limit for a modified z-score, after Iglewicz and Hoaglin.
+pub fn allowed_loss(figures: impl Iterator<Item = f64>, usual: f64) -> f64 {
+    3.5 * 1.4826 * stats::median(figures.map(|figure| (figure / usual - 1.0).abs())).unwrap_or(0.0)
+}
+
+/// Marks those of one test's identical paths that are slower than the rest.
+pub fn compare_twins(twins: Vec<&mut Assessed>) {
+    let Some(usual) = TWINS.usual(twins.iter().map(|twin| twin.figure)) else { return };
+    for twin in twins {
+        let peers = if twin.test.shape() == Shape::TwoWay { TWO_WAY_TWINS } else { TWINS };
+        if let Some(severity) = peers.severity(twin.test.unit(), twin.figure, usual) {
+            (twin.twins, twin.slow) = (Some(usual), twin.slow.or(Some(severity)));
+        }
+    }
+}

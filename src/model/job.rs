@@ -1,0 +1,150 @@
+//! The stages of a run, and the jobs that workers are given for them.
+#![warn(clippy::wildcard_enum_match_arm)]
+
+use std::collections::BTreeMap;
+
+use itertools::Itertools;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Batch, Concurrency, GpuIndex, Layout, Moment, Rank, Route, Sweep};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+#[derive(strum::Display, clap::ValueEnum)]
+#[strum(serialize_all = "kebab-case")]
+pub enum Stage {
+    /// Host, local and peer copies
+    P2p,
+    /// NCCL collectives
+    Nccl,
+    /// Reruns of subsets after a collective fails
+    Isolate,
+    #[serde(other)]
+    #[value(skip)]
+    Unknown,
+}
+
+impl Stage {
+    /// Names the traffic that the stage runs. `None` if it has none of its own.
+    pub fn traffic(self) -> Option<&'static str> {
+        match self {
+            Self::P2p => Some("copies"),
+            Self::Nccl => Some("collectives"),
+            Self::Isolate | Self::Unknown => None,
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(tag = "kind", rename_all = "kebab-case")]
+pub enum Job {
+    /// Reads NVML, sysfs and the kernel log. Makes no CUDA context.
+    Probe {
+        moment: Moment,
+    },
+    /// Starts the CUDA driver and lists its devices. Makes no context.
+    Enumerate,
+    Copy(CopyJob),
+    Collective(CollectiveJob),
+    #[serde(other)]
+    Unknown,
+}
+
+impl Job {
+    /// The stage whose traffic this is. `None` if it moves none.
+    pub fn stage(&self) -> Option<Stage> {
+        match self {
+            Self::Copy(_) => Some(Stage::P2p),
+            Self::Collective(_) => Some(Stage::Nccl),
+            Self::Probe { .. } | Self::Enumerate | Self::Unknown => None,
+        }
+    }
+
+    pub fn gpus(&self) -> &[GpuIndex] {
+        match self {
+            Self::Copy(job) => &job.gpus,
+            Self::Collective(job) => &job.gpus,
+            Self::Probe { .. } | Self::Enumerate | Self::Unknown => &[],
+        }
+    }
+
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Probe { .. } => "status",
+            Self::Enumerate => "CUDA start-up",
+            Self::Copy(_) => "copies",
+            Self::Collective(_) => "collectives",
+            Self::Unknown => "unknown",
+        }
+    }
+
+    pub fn collective(&self) -> Option<&CollectiveJob> {
+        if let Self::Collective(job) = self { Some(job) } else { None }
+    }
+
+    pub fn is_probe(&self) -> bool {
+        matches!(self, Self::Probe { .. })
+    }
+
+    pub fn spans_nodes(&self) -> bool {
+        self.collective().is_some_and(|job| job.span.is_some())
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct CopyJob {
+    pub gpus: Vec<GpuIndex>,
+    /// Left out of bundles, where the results list the same transfers.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub batches: Vec<Batch>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub latencies: Vec<(Route, Concurrency)>,
+    /// Repeat the batches for this long, and until the probe has sampled under their load.
+    pub sustain_s: Option<f64>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct CollectiveJob {
+    /// In rank order. A GPU stands several times under `--ranks-per-gpu`.
+    pub gpus: Vec<GpuIndex>,
+    pub layout: Layout,
+    pub sweeps: Vec<Sweep>,
+    /// Settings that this attempt tries, on top of the user's own.
+    pub settings: BTreeMap<String, String>,
+    /// Set where the communicator reaches beyond this node.
+    pub span: Option<Span>,
+}
+
+impl CollectiveJob {
+    pub fn first_rank(&self) -> Rank {
+        self.span.as_ref().map_or(Rank(0), |span| span.first_rank)
+    }
+
+    pub fn ranks(&self) -> u32 {
+        self.span.as_ref().map_or(self.gpus.len() as u32, |span| span.ranks)
+    }
+
+    pub fn shares_gpus(&self) -> bool {
+        !self.gpus.iter().all_unique()
+    }
+
+    /// `NAME=value`, or nothing.
+    pub fn describe_settings(&self) -> String {
+        self.settings.iter().map(|(name, value)| format!("{name}={value}")).join(" ")
+    }
+}
+
+/// This node's place in a communicator that spans nodes.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Span {
+    /// Names the communicator among those of the job.
+    pub group: u64,
+    pub first_rank: Rank,
+    pub ranks: u32,
+    /// The nodes' names, in rank order.
+    pub nodes: Vec<String>,
+}

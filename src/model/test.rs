@@ -1,0 +1,194 @@
+//! The ways of measuring. Baselines, fleets and metrics know a test only by what this file says of it.
+#![warn(clippy::wildcard_enum_match_arm)]
+
+use std::fmt;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Direction, Engine, Layout, Operation, TrafficPath};
+
+/// A way of measuring, whichever endpoints it is used on.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(tag = "kind", rename_all = "kebab-case")]
+pub enum Test {
+    Copy {
+        path: TrafficPath,
+        direction: Direction,
+        engine: Engine,
+    },
+    /// All GPUs copy at once. The figure is their mean.
+    #[serde(rename = "crowd")]
+    AllGpus {
+        path: TrafficPath,
+        direction: Direction,
+        engine: Engine,
+        sustained: bool,
+    },
+    Latency {
+        path: TrafficPath,
+    },
+    Collective {
+        operation: Operation,
+        layout: Layout,
+        ranks: u32,
+        nodes: u32,
+        /// `None` if it ran in no way that says anything about speed.
+        bytes: Option<u64>,
+    },
+    #[default]
+    #[serde(other)]
+    Unknown,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::Display)]
+pub enum Unit {
+    #[strum(to_string = "GB/s")]
+    Gbps,
+    #[strum(to_string = "ns")]
+    Ns,
+}
+
+impl Unit {
+    pub fn higher_is_better(self) -> bool {
+        match self {
+            Self::Gbps => true,
+            Self::Ns => false,
+        }
+    }
+
+    /// Converts a value to bytes a second or to seconds.
+    pub fn to_base(self, value: f64) -> f64 {
+        match self {
+            Self::Gbps => (value * 1e9).round(),
+            Self::Ns => value.round() / 1e9,
+        }
+    }
+
+    pub fn show(self, value: f64) -> String {
+        format!("{value:.*} {self}", usize::from(value < 1000.0 && self != Self::Ns))
+    }
+}
+
+/// How a test's endpoints take part.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Shape {
+    /// The first endpoint acts on the second.
+    OneWay,
+    /// The two may swap places, so the test is run from one end only.
+    TwoWay,
+    /// Many pairs run at once. They split shared links unevenly from run to run, so only their mean is compared.
+    Pooled,
+    /// Any number of endpoints give one result together.
+    Group,
+}
+
+/// How well two healthy runs agree on a test's value.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Repeatability {
+    Steady,
+    Unsteady,
+    /// The value says nothing about speed. It only records that the test ran.
+    Untimed,
+}
+
+pub struct Traits {
+    pub path: TrafficPath,
+    pub unit: Unit,
+    pub shape: Shape,
+    pub repeatability: Repeatability,
+}
+
+/// A Prometheus metric's name and help text.
+pub type Metric = (&'static str, &'static str);
+
+impl Test {
+    pub fn traits(self) -> Traits {
+        use Repeatability::{Steady, Unsteady, Untimed};
+        let of_copies = |path, way| if (path, way) == (TrafficPath::Host, Direction::Both) { Unsteady } else { Steady };
+        let (path, unit, shape, repeatability) = match self {
+            Self::Copy { path, direction, .. } => {
+                let shape = if direction == Direction::Both { Shape::TwoWay } else { Shape::OneWay };
+                (path, Unit::Gbps, shape, of_copies(path, direction))
+            }
+            Self::AllGpus { path, direction, .. } => (path, Unit::Gbps, Shape::Pooled, of_copies(path, direction)),
+            Self::Latency { path } => (path, Unit::Ns, Shape::TwoWay, Unsteady),
+            Self::Collective { nodes, bytes, .. } => {
+                let path = if nodes > 1 { TrafficPath::Net } else { TrafficPath::Collective };
+                (path, Unit::Gbps, Shape::Group, bytes.map_or(Untimed, |_| Steady))
+            }
+            Self::Unknown => (TrafficPath::Unknown, Unit::Gbps, Shape::Group, Untimed),
+        };
+        Traits { path, unit, shape, repeatability }
+    }
+
+    /// The metric that exports this test, and the labels that it needs besides its path and its endpoints.
+    pub fn metric(self) -> Option<(Metric, Vec<(&'static str, String)>)> {
+        Some(match self {
+            Self::Copy { direction, engine, .. } => (
+                ("copy_bytes_per_second", "The median speed of a copy that ran alone."),
+                vec![("direction", direction.to_string()), ("engine", engine.to_string())],
+            ),
+            Self::Latency { .. } => (("latency_seconds", "The time of one access to host or peer memory."), Vec::new()),
+            Self::Collective { operation: Operation { collective, .. }, layout, ranks, bytes: Some(_), .. } => (
+                ("collective_bus_bytes_per_second", "A collective's bus bandwidth at its largest size."),
+                vec![
+                    ("collective", collective.to_string()),
+                    ("layout", layout.to_string()),
+                    ("ranks", ranks.to_string()),
+                ],
+            ),
+            Self::AllGpus { .. } | Self::Collective { bytes: None, .. } | Self::Unknown => return None,
+        })
+    }
+
+    pub fn path(self) -> TrafficPath {
+        self.traits().path
+    }
+
+    pub fn unit(self) -> Unit {
+        self.traits().unit
+    }
+
+    pub fn shape(self) -> Shape {
+        self.traits().shape
+    }
+
+    pub fn is_steady(self) -> bool {
+        self.traits().repeatability == Repeatability::Steady
+    }
+
+    pub fn is_timed(self) -> bool {
+        self.traits().repeatability != Repeatability::Untimed
+    }
+}
+
+impl fmt::Display for Test {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {
+            Self::Copy { path, direction, engine } => {
+                let what = match direction {
+                    _ if path == TrafficPath::Local => "copy",
+                    Direction::Read => "read",
+                    Direction::Both => "two-way copy",
+                    Direction::Write | Direction::Unknown => "write",
+                };
+                write!(f, "{path} {what} ({})", if engine == Engine::Sm { "SM" } else { "copy engine" })
+            }
+            Self::AllGpus { path, direction, engine, sustained } => {
+                let how = if sustained { "soak" } else { "all at once" };
+                write!(f, "{}, {how}", Self::Copy { path, direction, engine })
+            }
+            Self::Latency { path } => write!(f, "{path} latency"),
+            Self::Collective { operation, layout, ranks, nodes, bytes } => {
+                write!(f, "{}", operation.collective)?;
+                bytes.map_or(Ok(()), |bytes| write!(f, " of {} MiB", bytes >> 20))?;
+                match nodes {
+                    2.. => write!(f, " ({ranks} ranks on {nodes} nodes)"),
+                    _ => write!(f, " ({layout})"),
+                }
+            }
+            Self::Unknown => f.write_str("a test of a later release"),
+        }
+    }
+}
