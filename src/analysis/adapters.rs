@@ -78,13 +78,9 @@ pub fn rails(facts: &Facts, gpus: &[&Sourced<Gpu>]) -> Vec<Rail> {
         let count = own.len().min(gpus.len());
         for rail in 0..count {
             let nics = &own[rail * own.len() / count..(rail + 1) * own.len() / count];
-            rails.push(Rail {
-                gpu: gpus[rail * gpus.len() / count],
-                kind: nics[0].kind,
-                ports: nics.iter().map(|nic| (nic.name.clone(), nic.port)).collect(),
-                gbps: rate_gbps(facts, nics),
-                near,
-            });
+            let ports = nics.iter().map(|nic| (nic.name.clone(), nic.port)).collect();
+            let gpu = gpus[rail * gpus.len() / count];
+            rails.push(Rail { gpu, kind: nics[0].kind, ports, gbps: rate_gbps(facts, nics), near });
         }
     }
     rails.sort_by_key(|rail| rail.gpu);

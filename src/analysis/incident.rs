@@ -3,9 +3,7 @@
 use itertools::Itertools;
 
 use super::isolation::{Search, Subset};
-use super::links::{Links, avoids_nvlink};
-use super::speed::Speed;
-use super::{measurement, suspects, usable};
+use super::{Links, Speed, avoids_nvlink, measurement, suspects, usable};
 use crate::model::{
     Attempt, CollectiveJob, CollectiveResult, GpuIndex, Node, Origin, Outcome, Part, Phase, Purpose, Request, Sweep,
     TestKind,
@@ -97,11 +95,8 @@ impl<'a> Incident<'a> {
 
     pub fn reruns(&self) -> impl Iterator<Item = (usize, &'a Attempt)> + use<'a> {
         let index = self.index;
-        self.node
-            .attempts
-            .iter()
-            .enumerate()
-            .filter(move |(_, attempt)| attempt.follows == Some(index) && attempt.purpose != Purpose::Retest)
+        let attempts = self.node.attempts.iter().enumerate();
+        attempts.filter(move |(_, attempt)| attempt.follows == Some(index) && attempt.purpose != Purpose::Retest)
     }
 
     pub fn symptoms_of(&self, speed: &Speed, index: usize) -> Vec<Symptom> {
@@ -161,12 +156,8 @@ impl<'a> Incident<'a> {
             (result, _) => result.is_none(),
         };
         let (sweep, bytes) = rows.clone().find(is_it).or_else(|| rows.clone().next())?;
-        let ended_at = self
-            .attempt
-            .outcome
-            .call()
-            .and_then(|call| call.bytes)
-            .filter(|_| matches!(self.symptom, Symptom::Hang | Symptom::Crash));
+        let broke_off = matches!(self.symptom, Symptom::Hang | Symptom::Crash);
+        let ended_at = self.attempt.outcome.call().and_then(|call| call.bytes).filter(|_| broke_off);
         Some(Sweep { sizes_bytes: vec![ended_at.unwrap_or(bytes)], ..sweep.clone() })
     }
 

@@ -5,8 +5,7 @@
 
 use itertools::Itertools;
 
-use super::conviction::PairResults;
-use super::tournament;
+use super::{PairResults, tournament};
 use crate::model::{GpuIndex, Part};
 
 /// Rounds in which nothing passes before the fault is taken to be in every pair. Two could still be every other GPU.
@@ -128,21 +127,12 @@ impl Search<'_> {
     /// Every pair passes, so the fault needs three GPUs or more: halve the smallest failing set, then drop one GPU at a time.
     fn shrink(&self, within: &[GpuIndex]) -> Vec<Vec<GpuIndex>> {
         let smallest = self.failed().filter(|set| is_within(set, within)).min_by_key(|set| set.len()).unwrap_or(within);
-        let halves = smallest
-            .chunks(smallest.len().div_ceil(2))
-            .filter(|half| half.len() > 2 && self.is_open(half))
-            .map(Vec::from)
-            .collect_vec();
+        let is_worth_trying = |set: &[GpuIndex]| set.len() > 2 && self.is_open(set);
+        let halves = smallest.chunks(smallest.len().div_ceil(2)).map(Vec::from);
+        let halves = halves.filter(|half| is_worth_trying(half)).collect_vec();
         let without = |gpu| smallest.iter().copied().filter(|&other| other != gpu).collect_vec();
         if halves.is_empty() {
-            smallest
-                .iter()
-                .rev()
-                .copied()
-                .map(without)
-                .filter(|set| set.len() > 2 && self.is_open(set))
-                .take(1)
-                .collect()
+            smallest.iter().rev().copied().map(without).filter(|set| is_worth_trying(set)).take(1).collect()
         } else {
             halves
         }

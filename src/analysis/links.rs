@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use itertools::Itertools;
 
-use super::gpu_model::GpuModel;
+use super::GpuModel;
 use crate::model::{BusId, Direction, Facts, FarEnd, Gpu, GpuIndex, NvLink, PcieLink, Route, Transport};
 
 /// The NVLinks that traffic between two GPUs can use.
@@ -89,16 +89,13 @@ impl<'a> Links<'a> {
         let (from, to) = (self.up.get(&a)?, self.up.get(&b)?);
         let count = |links: &[&NvLink], end| links.iter().filter(|link| link.far_end == end).count();
         let far = self.facts.gpu(b).and_then(|gpu| gpu.bus_id);
-        links(
-            from.iter()
-                .filter(|link| link.far_end != FarEnd::Switch && far.is_some() && link.far_bus_id == far)
-                .count(),
-            false,
-        )
-        .or_else(|| links(count(from, FarEnd::Switch).min(count(to, FarEnd::Switch)), true))
-        .or_else(|| {
-            links(count(from, FarEnd::Unknown).min(count(to, FarEnd::Unknown)), true).filter(|_| self.looks_switched(a))
-        })
+        let direct = from.iter().filter(|it| it.far_end != FarEnd::Switch && far.is_some() && it.far_bus_id == far);
+        links(direct.count(), false)
+            .or_else(|| links(count(from, FarEnd::Switch).min(count(to, FarEnd::Switch)), true))
+            .or_else(|| {
+                links(count(from, FarEnd::Unknown).min(count(to, FarEnd::Unknown)), true)
+                    .filter(|_| self.looks_switched(a))
+            })
     }
 
     /// `nvidia-smi nvlink -s` names no far ends, but eight SXM modules from Ampere on always stand on a board with NVSwitches.
@@ -136,13 +133,8 @@ impl<'a> Links<'a> {
     /// From the GPU upwards.
     fn bridges(&self, gpu: GpuIndex) -> Vec<BusId> {
         let bus_id = self.facts.gpu(gpu).and_then(|gpu| gpu.bus_id).filter(|_| !self.facts.in_virtual_machine());
-        bus_id
-            .map(|bus_id| self.facts.pci_path(bus_id))
-            .unwrap_or_default()
-            .iter()
-            .skip(1)
-            .map(|bridge| bridge.bus_id)
-            .collect()
+        let path = bus_id.map(|bus_id| self.facts.pci_path(bus_id)).unwrap_or_default();
+        path.iter().skip(1).map(|bridge| bridge.bus_id).collect()
     }
 
     fn numa_node(&self, gpu: GpuIndex) -> Option<u32> {
@@ -187,11 +179,8 @@ impl<'a> Links<'a> {
                 let mut crossings = self.climb(from, true, &shared(from, to));
                 crossings.extend(self.climb(to, false, &shared(to, from)));
                 if self.numa_node(from) != self.numa_node(to) {
-                    crossings.push(Crossing {
-                        hop: Hop::BetweenCpus,
-                        outward: self.numa_node(from) < self.numa_node(to),
-                        gbps: self.host_gbps(from),
-                    });
+                    let outward = self.numa_node(from) < self.numa_node(to);
+                    crossings.push(Crossing { hop: Hop::BetweenCpus, outward, gbps: self.host_gbps(from) });
                 }
                 crossings
             }
@@ -210,11 +199,8 @@ impl<'a> Links<'a> {
             // Nothing reports a CPU's capacity. Any server's carries two PCIe links at full rate; an unseen switch only one.
             let coherent = self.facts.gpu(gpu).is_some_and(|gpu| gpu.c2c_gbps.is_some());
             let links = if bridges.is_empty() || coherent { 1.0 } else { 2.0 };
-            crossings.push(Crossing {
-                hop: Hop::Cpu(self.numa_node(gpu)),
-                outward,
-                gbps: gbps.map(|gbps| gbps * links),
-            });
+            let gbps = gbps.map(|gbps| gbps * links);
+            crossings.push(Crossing { hop: Hop::Cpu(self.numa_node(gpu)), outward, gbps });
         }
         crossings
     }
@@ -225,11 +211,8 @@ impl<'a> Links<'a> {
 
     /// False if CUDA or NVML says that either GPU may not address the other.
     pub fn allows_access(&self, a: GpuIndex, b: GpuIndex) -> bool {
-        !self
-            .facts
-            .peer_access
-            .iter()
-            .any(|access| !access.allowed && [(a, b), (b, a)].contains(&(access.from, access.to)))
+        let mut refused = self.facts.peer_access.iter().filter(|access| !access.allowed);
+        !refused.any(|access| [(a, b), (b, a)].contains(&(access.from, access.to)))
     }
 }
 

@@ -1,6 +1,6 @@
 //! The one test of whether a figure is slower than its peers, and the thresholds for each set of peers.
 
-use super::speed::Assessed;
+use super::Assessed;
 use crate::model::{Severity, Shape, Unit, stats};
 
 pub struct Peers {

@@ -2,10 +2,8 @@
 
 use itertools::Itertools;
 
-use super::floors::{Class, Floors};
-use super::links::{Links, NvLinks};
-use super::measurement;
-use super::measurement::Measurement;
+use super::floors::Floors;
+use super::{Class, Links, Measurement, NvLinks, measurement};
 use crate::model::{GpuIndex, Node, Request, Severity};
 use crate::text::rate;
 
@@ -111,12 +109,8 @@ impl<'a> Speed<'a> {
     }
 
     pub fn over_nvlink(&self, class: Class, links: NvLinks) -> Option<Expectation> {
-        Some(Expectation::new(
-            self.request,
-            class,
-            links.gbps()?,
-            format!("{} x {} GB/s", links.count, links.each_gbps?),
-        ))
+        let sum = format!("{} x {} GB/s", links.count, links.each_gbps?);
+        Some(Expectation::new(self.request, class, links.gbps()?, sum))
     }
 
     /// Against the narrowest of these GPUs' paths.

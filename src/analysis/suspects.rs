@@ -4,11 +4,9 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use itertools::Itertools;
 
-use super::links::Links;
-use super::measurement::Measurement;
 use super::outlier::SLOW_FABRIC;
-use super::speed::Assessed;
-use crate::model::{Facts, GpuId, GpuIndex, Part, Route, Shape, Test, TestKind, TrafficPath};
+use super::{Assessed, Links, Measurement};
+use crate::model::{Facts, GpuId, GpuIndex, Part, Shape, Test, TestKind, TrafficPath};
 
 /// One test of a part, or of the path between two.
 pub struct Tested<K> {
@@ -16,6 +14,12 @@ pub struct Tested<K> {
     /// A kind in which nothing failed is left out of the count, since the fault may not reach it.
     pub kind: K,
     pub failed: bool,
+}
+
+impl Tested<()> {
+    pub fn pair(a: GpuIndex, b: GpuIndex, failed: bool) -> Self {
+        Self { ends: vec![Part::gpu(a), Part::gpu(b)], kind: (), failed }
+    }
 }
 
 pub fn reduce<K: Ord>(tested: impl IntoIterator<Item = Tested<K>>) -> Vec<Part> {
@@ -62,18 +66,15 @@ fn path(ends: &[Part]) -> Vec<Part> {
 }
 
 pub fn of_wrong_data(measurements: &[Measurement], kind: TestKind) -> Vec<Part> {
-    let tested = |it: &Measurement| Tested {
-        ends: it.parts(),
-        kind: (it.test.path(), it.conditions.direct),
-        failed: it.wrong.is_some(),
-    };
+    let like = |it: &Measurement| (it.test.path(), it.conditions.direct);
+    let tested = |it: &Measurement| Tested { ends: it.parts(), kind: like(it), failed: it.wrong.is_some() };
     reduce(measurements.iter().filter(|it| it.kind() == kind).map(tested))
 }
 
 pub fn of_refused_nvlinks(facts: &Facts) -> Vec<Part> {
     let links = Links::new(facts);
     let linked = facts.peer_access.iter().filter(|it| it.from != it.to && links.nvlinks(it.from, it.to).is_some());
-    reduce(linked.map(|it| Tested { ends: Route::between(it.from, it.to).parts(), kind: (), failed: !it.allowed }))
+    reduce(linked.map(|it| Tested::pair(it.from, it.to, !it.allowed)))
 }
 
 /// Where the whole fabric is slow, a part that is far slower still has a fault of its own.
@@ -111,17 +112,11 @@ pub fn touches(part: &Part, ends: &[Part]) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::analysis::links::pairs;
+    use crate::analysis::pairs;
 
     fn suspects(count: u32, fails: impl Fn(u32, u32) -> bool) -> String {
         let gpus = (0..count).map(GpuIndex).collect_vec();
-        reduce(pairs(&gpus).map(|(a, b)| Tested {
-            ends: Route::between(a, b).parts(),
-            kind: (),
-            failed: fails(a.0, b.0),
-        }))
-        .iter()
-        .join(" ")
+        reduce(pairs(&gpus).map(|(a, b)| Tested::pair(a, b, fails(a.0, b.0)))).iter().join(" ")
     }
 
     #[test]

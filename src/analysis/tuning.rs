@@ -56,19 +56,12 @@ pub fn rank(node: &Node) -> Vec<Variant<'_>> {
     let figure = |samples| {
         let ((gbps, spread, count), (usual, usual_spread, _)) = (summarise(samples)?, default?);
         let gain = gbps / usual - 1.0;
-        Some(VariantSpeed {
-            gbps,
-            spread,
-            gain,
-            is_beyond_noise: count > 1 && gain.abs() > (spread + usual_spread).max(SMALLEST_GAIN),
-        })
+        let is_beyond_noise = count > 1 && gain.abs() > (spread + usual_spread).max(SMALLEST_GAIN);
+        Some(VariantSpeed { gbps, spread, gain, is_beyond_noise })
     };
     let gbps = |variant: &Variant| variant.figure.map_or(0.0, |figure| figure.gbps);
-    repeats
-        .iter()
-        .map(|(settings, samples)| Variant { settings, figure: figure(samples) })
-        .sorted_by(|a, b| gbps(b).total_cmp(&gbps(a)))
-        .collect()
+    let variants = repeats.iter().map(|(settings, samples)| Variant { settings, figure: figure(samples) });
+    variants.sorted_by(|a, b| gbps(b).total_cmp(&gbps(a))).collect()
 }
 
 /// The best value of each name, where it gains more than the noise.

@@ -34,11 +34,8 @@ pub fn gpus(request: &Request, node: &Node) -> Vec<GpuIndex> {
     if !node.attempts.iter().filter(|attempt| attempt.round == 0).all(Attempt::finished) {
         return Vec::new();
     }
-    node.chosen_gpus(request)
-        .into_iter()
-        .filter(|gpu| obstacle(request, node, gpu).is_none())
-        .filter_map(|gpu| gpu.id.index())
-        .collect()
+    let usable = node.chosen_gpus(request).into_iter().filter(|gpu| obstacle(request, node, gpu).is_none());
+    usable.filter_map(|gpu| gpu.id.index()).collect()
 }
 
 pub fn failed_canaries(node: &Node) -> impl Iterator<Item = &Attempt> {

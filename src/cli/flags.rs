@@ -79,11 +79,8 @@ impl SiteFlags {
         let checks = &crate::rules::check_names();
         let default =
             || policy::parse(policy::DEFAULT_PATH, &policy::source(&system_path(policy::DEFAULT_PATH))?, checks);
-        self.policy
-            .as_deref()
-            .map(|name| policy::load(name, checks))
-            .or_else(|| has_default_policy().then(default))
-            .transpose()
+        let named = self.policy.as_deref().map(|name| policy::load(name, checks));
+        named.or_else(|| has_default_policy().then(default)).transpose()
     }
 }
 

@@ -5,7 +5,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
 
-use super::live::{self, Console, LiveFlags, Session, finish_hook, positive_seconds};
+use super::live::{
+    Console, LiveFlags, Session, finish_hook, positive_seconds, {self},
+};
 use super::output::{OutputFlags, check_writable, write_atomically};
 use super::{Exit, redaction};
 use crate::cluster::client::Client;
@@ -151,14 +153,9 @@ impl LaunchedTask {
 
     fn hello(&self, bundle: &Bundle) -> Hello {
         let boot_id = crate::host::read_trimmed(crate::host::system_path("/proc/sys/kernel/random/boot_id"));
-        Hello {
-            version: bundle.version.clone(),
-            command: self.command.clone(),
-            rank: self.launch.rank,
-            tasks: self.launch.tasks,
-            host: bundle.host.clone(),
-            boot_id: boot_id.unwrap_or_default(),
-        }
+        let (version, command, host) = (bundle.version.clone(), self.command.clone(), bundle.host.clone());
+        let Launch { rank, tasks, .. } = self.launch;
+        Hello { version, command, rank, tasks, host, boot_id: boot_id.unwrap_or_default() }
     }
 }
 

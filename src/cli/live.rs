@@ -17,7 +17,9 @@ use crate::model::{Action, Bundle, Command, Limits, Request, Status};
 use crate::plan::{
     Round, {self},
 };
-use crate::supervise::{self, Observer, Program, Supervisor};
+use crate::supervise::{
+    Observer, Program, Supervisor, {self},
+};
 use crate::{rules, sys};
 
 const PROBE_TIMEOUT_S: f64 = 180.0;

@@ -81,11 +81,8 @@ pub fn run(args: Args) -> Result<Exit> {
         return args.live.examine(Command::Nccl, args.request()?, false);
     };
     ensure!(args.vary.is_empty(), "--vary works on one node only: run it without a launcher");
-    LaunchedTask { command: Command::Nccl, launch, keeps_a_bundle: false, bad_nodes: None }.run(
-        &args.live,
-        &args.join,
-        args.request()?,
-    )
+    let task = LaunchedTask { command: Command::Nccl, launch, keeps_a_bundle: false, bad_nodes: None };
+    task.run(&args.live, &args.join, args.request()?)
 }
 
 impl Args {
@@ -96,23 +93,13 @@ impl Args {
                 "--vary {name}: this looks like a secret, and the values would stand in the report and the bundle"
             );
         }
-        let sweep = SweepRequest {
-            sweeps: self.sweeps()?,
-            layout: self.layout,
-            gpu_count: self.ngpus,
-            vary: self.vary.clone(),
-        };
+        let (sweeps, vary) = (self.sweeps()?, self.vary.clone());
+        let sweep = SweepRequest { sweeps, layout: self.layout, gpu_count: self.ngpus, vary };
         let (skipped, stages) = [Stage::Nccl, Stage::Isolate]
             .into_iter()
             .partition(|&stage| stage == Stage::Isolate && self.skip.is_some());
-        Ok(Request {
-            stages,
-            skipped,
-            sweep: Some(sweep),
-            force: self.force,
-            ranks_per_gpu: self.ranks_per_gpu,
-            ..Request::default()
-        })
+        let Self { force, ranks_per_gpu, .. } = *self;
+        Ok(Request { stages, skipped, sweep: Some(sweep), force, ranks_per_gpu, ..Request::default() })
     }
 
     fn sweeps(&self) -> Result<Vec<Sweep>> {

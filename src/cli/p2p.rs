@@ -19,9 +19,6 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<Exit> {
-    args.live.examine(
-        Command::P2p,
-        Request { stages: vec![Stage::P2p], soak_s: args.soak, force: args.force, ..Request::default() },
-        false,
-    )
+    let request = Request { stages: vec![Stage::P2p], soak_s: args.soak, force: args.force, ..Request::default() };
+    args.live.examine(Command::P2p, request, false)
 }

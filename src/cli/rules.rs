@@ -49,11 +49,8 @@ fn find(id: &str) -> Result<&'static Rule> {
 }
 
 fn listing(area: &Area) -> String {
-    format!(
-        "{}\n{}",
-        area.title,
-        area.rules.iter().map(|rule| format!("  {:24} {}\n", rule.id, rule.summary)).format("")
-    )
+    let rows = area.rules.iter().map(|rule| format!("  {:24} {}\n", rule.id, rule.summary));
+    format!("{}\n{}", area.title, rows.format(""))
 }
 
 fn manual(rule: &Rule) -> String {

@@ -39,14 +39,8 @@ impl StageFlags {
         let (skipped, stages): (Vec<_>, Vec<_>) =
             Stage::value_variants().iter().copied().partition(|stage| self.skip.contains(stage));
         ensure!(self.soak.is_none() || stages.contains(&Stage::P2p), "--soak runs copies, which --skip p2p leaves out");
-        Ok(Request {
-            stages,
-            skipped,
-            soak_s: self.soak,
-            force: self.force,
-            ranks_per_gpu: self.ranks_per_gpu,
-            ..Request::default()
-        })
+        let Self { soak: soak_s, force, ranks_per_gpu, .. } = *self;
+        Ok(Request { stages, skipped, soak_s, force, ranks_per_gpu, ..Request::default() })
     }
 }
 

@@ -8,7 +8,7 @@ use itertools::Itertools;
 use super::evidence::Gathered;
 use super::message::{Hello, Order, Report};
 use super::server::{Server, ServerEvent};
-use crate::analysis::cluster::status::went_wrong;
+use crate::analysis::went_wrong;
 use crate::model::{Bundle, MemberResult, Presence, TaskRank, Trial};
 use crate::plan::cluster as plan;
 use crate::text::some_of;

@@ -82,11 +82,8 @@ mod tests {
     use super::*;
 
     fn recognise(text: &str) -> Option<LogEvent> {
-        text.starts_with("NVRM").then(|| LogEvent {
-            meaning: text[..6].parse().unwrap(),
-            text: text.into(),
-            ..LogEvent::default()
-        })
+        let meaning = text.get(..6).filter(|_| text.starts_with("NVRM"))?.parse().unwrap();
+        Some(LogEvent { meaning, text: text.into(), ..LogEvent::default() })
     }
 
     #[test]

@@ -1,11 +1,6 @@
 //! Work that was given to workers, and how it ended.
 
-use std::collections::BTreeMap;
-
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
-
-use super::{GpuIndex, Job, Rank, VendorError};
+use super::*;
 
 /// Why the planner asked for an attempt.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]

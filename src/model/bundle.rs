@@ -1,11 +1,6 @@
 //! The one object that every judging command prints and saves.
 
-use std::collections::BTreeMap;
-
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
-
-use super::{Baseline, CheckResult, Cluster, Finding, Fleet, Identity, Node, Part, Request, Verdict};
+use super::*;
 
 pub const SCHEMA: u32 = 1;
 
@@ -32,7 +27,7 @@ pub enum Command {
 super::stored_as_string!(Command);
 
 /// A verdict with its evidence.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Bundle {
     pub schema: u32,
     pub version: String,
@@ -89,17 +84,8 @@ impl Bundle {
             command,
             host,
             time,
-            simulated: false,
-            verdict: Verdict::default(),
-            findings: Vec::new(),
-            parts: BTreeMap::new(),
-            checks: Vec::new(),
             request,
-            nodes: Vec::new(),
-            cluster: None,
-            baseline: None,
-            fleet: None,
-            redacted: None,
+            ..Self::default()
         }
     }
 }

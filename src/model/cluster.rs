@@ -1,10 +1,6 @@
 //! What happened between the nodes of a job.
 
-use itertools::Itertools;
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
-
-use super::{CheckResult, CollectiveResult, Finding, GpuIndex, LogEvent, NicKind, Outcome, Purpose, Transport};
+use super::*;
 
 /// A task's rank in the job, which is its index in [`Cluster::members`].
 pub type TaskRank = usize;

@@ -3,29 +3,12 @@
 use std::collections::BTreeSet;
 
 use clap::ValueEnum;
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
 
-use super::{Corruption, GpuIndex};
+use super::*;
 
-#[derive(
-    Debug,
-    Clone,
-    Copy,
-    Default,
-    PartialEq,
-    Eq,
-    PartialOrd,
-    Ord,
-    Hash,
-    Serialize,
-    Deserialize,
-    JsonSchema,
-    ValueEnum,
-    strum::Display,
-    strum::EnumString,
-)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
+#[derive(ValueEnum, strum::Display, strum::EnumString)]
 #[value(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum Collective {
@@ -99,24 +82,9 @@ impl Collective {
 }
 
 /// In NCCL's order, so that the discriminant is NCCL's number.
-#[derive(
-    Debug,
-    Clone,
-    Copy,
-    Default,
-    PartialEq,
-    Eq,
-    PartialOrd,
-    Ord,
-    Hash,
-    Serialize,
-    Deserialize,
-    JsonSchema,
-    ValueEnum,
-    strum::Display,
-    strum::EnumString,
-)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
+#[derive(ValueEnum, strum::Display, strum::EnumString)]
 #[value(rename_all = "lower")]
 #[strum(serialize_all = "lowercase")]
 pub enum DataType {
@@ -150,24 +118,9 @@ impl DataType {
 }
 
 /// In NCCL's order. `None` is for collectives that only move data.
-#[derive(
-    Debug,
-    Clone,
-    Copy,
-    Default,
-    PartialEq,
-    Eq,
-    PartialOrd,
-    Ord,
-    Hash,
-    Serialize,
-    Deserialize,
-    JsonSchema,
-    ValueEnum,
-    strum::Display,
-    strum::EnumString,
-)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
+#[derive(ValueEnum, strum::Display, strum::EnumString)]
 #[strum(serialize_all = "lowercase")]
 pub enum Reduction {
     #[default]
@@ -236,6 +189,14 @@ pub struct Sweep {
     pub checks: u32,
     /// Also measure each size in place.
     pub in_place: bool,
+}
+
+impl Sweep {
+    /// The plain operation out of place, with one warm-up and one check.
+    pub fn checked(collective: Collective, sizes_bytes: Vec<u64>, iterations: u32) -> Self {
+        let operation = Operation::plain(collective);
+        Self { operation, sizes_bytes, warmups: 1, iterations, checks: 1, in_place: false }
+    }
 }
 
 /// One half of a row of nccl-tests' table.

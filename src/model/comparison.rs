@@ -1,11 +1,6 @@
 //! What a bundle keeps of the other bundles that it was compared with, so that it can be judged again without them.
 
-use std::collections::BTreeMap;
-
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
-
-use super::{Action, BusId, GpuId, Identity, Part, RuleId, Series, Severity, Status, Test};
+use super::*;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]

@@ -1,11 +1,6 @@
 //! Copies between a GPU and host memory, itself or a peer.
 
-use std::fmt;
-
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
-
-use super::{Device, Endpoint, GpuIndex, Part, TrafficPath};
+use super::*;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]

@@ -2,9 +2,6 @@
 
 use std::ops::{Deref, DerefMut};
 
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
-
 use super::*;
 
 /// Where a fact came from.

@@ -1,18 +1,16 @@
 //! What the rules conclude.
 
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
-
-use super::{Part, RuleId, Snippet, Unit, Waiver};
+use super::*;
 
 /// Ordered from harmless to worst.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 #[derive(strum::Display)]
 #[strum(serialize_all = "kebab-case")]
 pub enum Severity {
     Info,
     Warn,
+    #[default]
     Inconclusive,
     Fail,
 }
@@ -69,7 +67,7 @@ pub enum TrafficPath {
     Unknown,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Finding {
     pub rule: RuleId,
     pub severity: Severity,
@@ -186,13 +184,13 @@ pub enum CheckStatus {
     Fail,
 }
 
-impl From<Severity> for CheckStatus {
-    fn from(severity: Severity) -> Self {
-        match severity {
-            Severity::Info => Self::Pass,
-            Severity::Warn => Self::Warn,
-            Severity::Inconclusive => Self::Inconclusive,
-            Severity::Fail => Self::Fail,
+impl From<Status> for CheckStatus {
+    fn from(status: Status) -> Self {
+        match status {
+            Status::Pass => Self::Pass,
+            Status::Warn => Self::Warn,
+            Status::Inconclusive => Self::Inconclusive,
+            Status::Fail => Self::Fail,
         }
     }
 }

@@ -1,11 +1,6 @@
 //! GPUs and their links. `None` always means unknown, never good or bad.
 
-use std::collections::BTreeMap;
-
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
-
-use super::{BusId, CudaOrdinal, GpuId, GpuIndex, PcieLink, VendorError};
+use super::*;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]

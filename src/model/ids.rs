@@ -1,10 +1,8 @@
 //! Ways to name a GPU. They are distinct types because the numbers differ on the same machine.
 
-use std::fmt;
 use std::str::FromStr;
 
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use super::*;
 
 macro_rules! number {
     ($(#[$doc:meta])* $name:ident) => {

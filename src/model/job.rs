@@ -1,13 +1,7 @@
 //! The stages of a run, and the jobs that workers are given for them.
 #![warn(clippy::wildcard_enum_match_arm)]
 
-use std::collections::BTreeMap;
-
-use itertools::Itertools;
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
-
-use super::{Batch, Concurrency, GpuIndex, Layout, Moment, Rank, Route, Sweep};
+use super::*;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]

@@ -1,9 +1,6 @@
 //! Log lines that mean something.
 
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
-
-use super::{BusId, Part, RuleId, Severity};
+use super::*;
 
 /// A recognised line of a kernel, NCCL or tool log. Repeats are counted, not stored.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -31,6 +31,9 @@ mod test;
 mod topology;
 mod version;
 
+use std::collections::BTreeMap;
+use std::fmt;
+
 pub use attempt::*;
 pub use bundle::*;
 pub use cluster::*;
@@ -42,6 +45,7 @@ pub use facts::*;
 pub use finding::*;
 pub use gpu::*;
 pub use ids::*;
+use itertools::Itertools;
 pub use job::*;
 pub use log_event::*;
 pub use machine::*;
@@ -53,6 +57,8 @@ pub use pci_tree::*;
 pub use policy::*;
 pub use request::*;
 pub use rule_id::*;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 pub use series::*;
 pub use settings::*;
 pub use snippet::*;

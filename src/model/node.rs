@@ -1,9 +1,6 @@
 //! One machine's evidence.
 
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
-
-use super::{Attempt, BusId, CollectiveResult, Facts, Gpu, GpuId, GpuIndex, Origin, Request, Sourced, Summary};
+use super::*;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
@@ -82,6 +79,10 @@ impl Node {
 }
 
 impl Gpu {
+    pub fn identity(&self) -> Identity {
+        Identity { bus_id: self.bus_id, uuid: self.uuid.clone(), serial: self.serial.clone() }
+    }
+
     /// Whether `name` is this GPU's index, its bus id or the start of its UUID.
     pub fn answers_to(&self, name: &str) -> bool {
         if let Ok(index) = name.parse() {

@@ -1,12 +1,6 @@
 //! PCI devices: GPUs, NICs, NVSwitches and the bridges above them.
 
-use std::collections::BTreeMap;
-use std::fmt;
-
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
-
-use super::{BusId, Moment};
+use super::*;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct PcieLink {

@@ -1,13 +1,10 @@
 //! What a site expects of its nodes. The TOML file and the bundle's `request.policy` have the same keys.
 
-use std::collections::BTreeMap;
-
 use jiff::civil::Date;
-use schemars::JsonSchema;
+use serde::Deserializer;
 use serde::de::Error;
-use serde::{Deserialize, Deserializer, Serialize};
 
-use super::{Part, RuleId, Severity, TrafficPath};
+use super::*;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]

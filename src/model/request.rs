@@ -1,9 +1,6 @@
 //! What the user asked for. The planner and the rules read it, so it is stored with the evidence.
 
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
-
-use super::{Layout, NcclVersion, Policy, Stage, Sweep};
+use super::*;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]

@@ -1,12 +1,6 @@
 //! Where a test ran, and under which conditions.
 
-use std::fmt;
-
-use itertools::Itertools;
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
-
-use super::{GpuIndex, Part, Shape, Test};
+use super::*;
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]

@@ -1,7 +1,6 @@
 //! Environment variables and conf file lines that steer NCCL and its neighbours.
 
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use super::*;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]

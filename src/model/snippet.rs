@@ -2,8 +2,7 @@
 
 use std::ops::Range;
 
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use super::*;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
@@ -34,14 +33,8 @@ impl Snippet {
         let end = boundary(span.end.clamp(start, start + Self::REACH));
         let (from, to) = (boundary(start.saturating_sub(Self::REACH)), boundary(end + Self::REACH));
         let column = |offset: usize| line[from..offset].chars().count();
-        Self {
-            place: place.into(),
-            text: line[from..to].into(),
-            start: column(start),
-            end: column(end),
-            label: label.into(),
-            fix: None,
-        }
+        let (start, end) = (column(start), column(end));
+        Self { place: place.into(), text: line[from..to].into(), start, end, label: label.into(), fix: None }
     }
 
     pub fn fix(mut self, fix: impl Into<String>) -> Self {

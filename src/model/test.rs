@@ -1,12 +1,7 @@
 //! The ways of measuring. Baselines, fleets and metrics know a test only by what this file says of it.
 #![warn(clippy::wildcard_enum_match_arm)]
 
-use std::fmt;
-
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
-
-use super::{Direction, Engine, Layout, Operation, TrafficPath};
+use super::*;
 
 /// A way of measuring, whichever endpoints it is used on.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]

@@ -8,11 +8,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use crate::analysis::cluster::blame::Blame;
 use crate::analysis::cluster::expect::{MAX_NODES_JUDGED, MAX_RANKS_JUDGED};
-use crate::analysis::cluster::status::TrialStatus;
 use crate::analysis::compare::{baseline, shortfall};
-use crate::analysis::conviction::PairResults;
+use crate::analysis::{Blame, PairResults, TrialStatus};
 use crate::model::{Bundle, Cluster, Member, Purpose, Rank, Request, Span, TaskRank, Trial, TrialKind};
 
 /// A trial is void if a member drops out of it, and is then run again without that member.

@@ -5,13 +5,10 @@ use std::collections::BTreeMap;
 use itertools::Itertools;
 
 use super::{Retests, Round, Task};
-use crate::analysis::incident::{Incident, Symptom};
-use crate::analysis::speed::Assessed;
-use crate::analysis::usable::{largest_fitting_bytes, unsupported};
-use crate::analysis::{suspects, usable};
+use crate::analysis::{Assessed, Incident, Symptom, largest_fitting_bytes, suspects, unsupported, usable};
 use crate::model::{
-    Attempt, Collective, CollectiveJob, GpuIndex, Job, Layout, Library, Node, Operation, Origin, Purpose, Request,
-    Stage, Sweep, SweepRequest, Test,
+    Attempt, Collective, CollectiveJob, GpuIndex, Job, Layout, Library, Node, Origin, Purpose, Request, Stage, Sweep,
+    SweepRequest, Test,
 };
 
 /// One at a time, on the smallest set that fails.
@@ -39,11 +36,7 @@ pub fn next(request: &Request, node: &Node, usable: &[GpuIndex], retests: &Retes
 }
 
 fn local_attempts(node: &Node, purpose: Purpose) -> impl Iterator<Item = (usize, &Attempt, &CollectiveJob)> {
-    let with_job = node
-        .attempts
-        .iter()
-        .enumerate()
-        .filter_map(|(index, attempt)| Some((index, attempt, attempt.job.collective()?)));
+    let with_job = node.attempts.iter().enumerate().filter_map(|(index, it)| Some((index, it, it.job.collective()?)));
     with_job.filter(move |(_, attempt, job)| attempt.purpose == purpose && job.span.is_none())
 }
 
@@ -66,19 +59,13 @@ fn base_job(request: &Request, node: &Node, usable: &[GpuIndex]) -> Option<Colle
 /// Small sizes for correctness, where NCCL uses other protocols, then the three that are judged for speed.
 fn standard_sweeps(gpus: &[GpuIndex]) -> Vec<Sweep> {
     use Collective::{AllGather, AllReduce, Alltoall, Broadcast, ReduceScatter};
-    let sweep = |collective, sizes_bytes, iterations, in_place| Sweep {
-        operation: Operation::plain(collective),
-        sizes_bytes,
-        warmups: 1,
-        iterations,
-        checks: 1,
-        in_place,
-    };
-    let small = [AllReduce, AllGather, ReduceScatter, Broadcast, Alltoall]
-        .map(|collective| sweep(collective, vec![4 << 10, 2 << 20], 1, collective == AllReduce));
+    let small = [AllReduce, AllGather, ReduceScatter, Broadcast, Alltoall].map(|collective| Sweep {
+        in_place: collective == AllReduce,
+        ..Sweep::checked(collective, vec![4 << 10, 2 << 20], 1)
+    });
     // Ranks that take turns on one GPU would need minutes, for a figure that is never judged.
     let large = [AllReduce, AllGather, Alltoall]
-        .map(|collective| sweep(collective, vec![GIB], 5, false))
+        .map(|collective| Sweep::checked(collective, vec![GIB], 5))
         .into_iter()
         .filter(|_| gpus.iter().all_unique());
     small.into_iter().chain(large).collect()
@@ -169,12 +156,8 @@ fn rerun_startup_s(request: &Request, node: &Node, ranks: usize) -> Option<f64> 
     let scaled = |attempt: &Attempt| attempt.startup_s * (ranks as f64 / attempt.job.gpus().len() as f64).max(1.0);
     let healthy = node.attempts.iter().filter(started).map(scaled).reduce(f64::max)?;
     // The first collective's worker had its contexts already; a rerun must make them.
-    let contexts = node
-        .attempts
-        .iter()
-        .filter(|attempt| attempt.job.collective().is_none() && attempt.finished())
-        .map(|attempt| attempt.startup_s)
-        .fold(0.0, f64::max);
+    let others = node.attempts.iter().filter(|attempt| attempt.job.collective().is_none() && attempt.finished());
+    let contexts = others.map(|attempt| attempt.startup_s).fold(0.0, f64::max);
     Some((3.0 * (healthy + contexts)).max(request.limits.stall_s).min(request.limits.startup_s))
 }
 

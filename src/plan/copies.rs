@@ -5,10 +5,7 @@ use std::collections::BTreeSet;
 use itertools::Itertools;
 
 use super::{Retests, Round, Task};
-use crate::analysis::links::{Hop, Links};
-use crate::analysis::measurement::Measurement;
-use crate::analysis::suspects::touches;
-use crate::analysis::{measurement, tournament, usable};
+use crate::analysis::{Hop, Links, Measurement, measurement, touches, tournament, usable};
 use crate::model::{
     Batch, Concurrency, CopyJob, Direction, Engine, GpuIndex, Job, Node, Part, Purpose, Request, Route, TestKind,
     TestResult, Transfer,
@@ -32,12 +29,8 @@ pub fn next(request: &Request, node: &Node, usable: &[GpuIndex], retests: &Retes
         return None;
     }
     let broken = usable::broken_by_copies(node);
-    let planner = Planner {
-        links: Links::new(&node.facts),
-        node,
-        gpus: usable.iter().copied().filter(|&gpu| !broken.iter().any(|part| part.covers(&Part::gpu(gpu)))).collect(),
-        broken,
-    };
+    let gpus = usable.iter().copied().filter(|&gpu| !broken.iter().any(|part| part.covers(&Part::gpu(gpu)))).collect();
+    let planner = Planner { links: Links::new(&node.facts), node, gpus, broken };
     let finished = |purpose| attempts().filter(|attempt| attempt.purpose == purpose && attempt.finished()).count();
     let (purpose, job) = if finished(Purpose::Measure) == 0 {
         (Purpose::Measure, planner.matrices())
@@ -98,11 +91,8 @@ impl Planner<'_> {
             tournament::rounds(&self.gpus).concat().into_iter().map(|(a, b)| Route::between(a, b)).collect_vec();
         let reversed = |route: &Route| Route::between(route.peer.unwrap_or(route.gpu), route.gpu);
         let both_ways = (Direction::Both, Engine::CopyEngine);
-        let mut batches = vec![batch(
-            self.gpus.iter().map(|&gpu| Route::between(gpu, gpu)),
-            (Direction::Write, Engine::CopyEngine),
-            Concurrency::Isolated,
-        )];
+        let local = self.gpus.iter().map(|&gpu| Route::between(gpu, gpu));
+        let mut batches = vec![batch(local, (Direction::Write, Engine::CopyEngine), Concurrency::Isolated)];
         for round in apart(&self.links, hosts.clone()) {
             batches.extend(
                 ONE_WAY.into_iter().chain([both_ways]).map(|kind| batch(round.clone(), kind, Concurrency::Isolated)),

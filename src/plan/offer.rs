@@ -8,14 +8,8 @@ use itertools::Itertools;
 use super::Task;
 use super::cluster::RankAssignment;
 use crate::analysis::adapters::{rails, takes_hca_list};
-use crate::analysis::floors::Class;
-use crate::analysis::links::{Links, pairs};
-use crate::analysis::measurement::collective::JUDGED_BYTES;
-use crate::analysis::usable;
-use crate::analysis::usable::largest_fitting_bytes;
-use crate::model::{
-    Collective, CollectiveJob, GpuIndex, Job, Layout, Library, Node, Operation, Profile, Rail, Request, Sweep,
-};
+use crate::analysis::{Class, JUDGED_BYTES, Links, largest_fitting_bytes, pairs, usable};
+use crate::model::{Collective, CollectiveJob, GpuIndex, Job, Layout, Library, Node, Profile, Rail, Request, Sweep};
 
 /// This member's GPUs in rank order, and what the leader needs to know of them.
 #[derive(Default)]
@@ -117,14 +111,11 @@ fn confine_to(rail: &Rail, node: &Node) -> BTreeMap<String, String> {
 /// Each size predicts how long the next may take, so that a slow network is not taken for a hang.
 fn sweeps(shared_gpus: bool) -> Vec<Sweep> {
     const MIB: u64 = 1 << 20;
-    let sweep = |collective, sizes_bytes, iterations| {
-        let operation = Operation::plain(collective);
-        Sweep { operation, sizes_bytes, warmups: 1, iterations, checks: 1, in_place: false }
-    };
+
     // Ranks that take turns on one GPU would need minutes, for a figure that is never judged.
     let large = (!shared_gpus).then_some(1024 * MIB);
     vec![
-        sweep(Collective::AllReduce, vec![4 << 10, 2 * MIB, 16 * MIB], 1),
-        sweep(Collective::AllGather, [2 * MIB, 32 * MIB].into_iter().chain(large).collect(), 5),
+        Sweep::checked(Collective::AllReduce, vec![4 << 10, 2 * MIB, 16 * MIB], 1),
+        Sweep::checked(Collective::AllGather, [2 * MIB, 32 * MIB].into_iter().chain(large).collect(), 5),
     ]
 }

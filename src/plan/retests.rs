@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use itertools::Itertools;
 
 use crate::analysis::compare::{baseline, shortfall};
-use crate::analysis::speed::{Assessed, Speed};
+use crate::analysis::{Assessed, Speed};
 use crate::model::{Bundle, Node, Series, Shape, TestKind};
 
 /// Holds what is in doubt on the bundle's first node.

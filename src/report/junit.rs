@@ -7,7 +7,7 @@ use itertools::Itertools;
 use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestSuite};
 
 use super::tables::provenance;
-use crate::model::{Bundle, CheckStatus, Finding, Status};
+use crate::model::{Bundle, CheckStatus, Finding};
 use crate::text::{name_parts, printable};
 
 pub fn render(bundle: &Bundle) -> String {
@@ -24,12 +24,7 @@ pub fn render(bundle: &Bundle) -> String {
         let name = if *count == 1 { check.name.clone() } else { format!("{} {count}", check.name) };
         suite.add_test_case(case(&name, class(check.node.as_ref()), check.status, &check.reason, text(&check.reason)));
     }
-    let status = match bundle.verdict.status {
-        Status::Pass => CheckStatus::Pass,
-        Status::Warn => CheckStatus::Warn,
-        Status::Inconclusive => CheckStatus::Inconclusive,
-        Status::Fail => CheckStatus::Fail,
-    };
+    let status = bundle.verdict.status.into();
     let findings = bundle.findings.iter().map(|finding| explain(bundle, finding));
     let body = std::iter::once(text(&bundle.verdict.summary)).chain(findings).join("\n\n");
     suite.add_test_case(case("verdict", class(None), status, &bundle.verdict.summary, body));

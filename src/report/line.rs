@@ -14,11 +14,8 @@ pub fn render(bundle: &Bundle) -> String {
         Some(first) => {
             line += &format!(" {}", first.rule);
             for suspect in &bundle.verdict.suspects {
-                let ends = suspect
-                    .gpus()
-                    .into_iter()
-                    .map(Part::Gpu)
-                    .chain(matches!(suspect, Part::Nic(_)).then(|| suspect.clone()));
+                let nic = matches!(suspect, Part::Nic(_)).then(|| suspect.clone());
+                let ends = suspect.gpus().into_iter().map(Part::Gpu).chain(nic);
                 let bus_ids: Vec<_> =
                     ends.filter_map(|end| Some(bundle.parts.get(&end)?.bus_id?.to_string())).collect();
                 line += &if bus_ids.is_empty() {

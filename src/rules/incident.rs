@@ -3,8 +3,7 @@
 use itertools::Itertools;
 
 use super::{Rule, Scope, nccl};
-use crate::analysis::incident::{Incident, Symptom};
-use crate::analysis::speed::Speed;
+use crate::analysis::{Incident, Speed, Symptom};
 use crate::model::{Attempt, CollectiveJob, DataType, Finding, Origin, Outcome, Part, Reduction, Severity, Sweep};
 use crate::text::{gpu_list, shell_quoted};
 
@@ -18,13 +17,8 @@ pub fn finding(incident: &Incident, scope: &Scope, rule: &Rule, severity: Severi
     let rule = if is_nvls { &nccl::nvls_failure::RULE } else { rule };
     let culprits = incident.culprits();
     let avoided = (!cures.is_empty()).then(|| format!("; {} avoids it", cures.join(" or ")));
-    let message = format!(
-        "{what} on {} ({}){}{}",
-        gpu_list(&incident.job.gpus),
-        incident.job.layout,
-        conclusion(incident, &culprits),
-        avoided.unwrap_or_default()
-    );
+    let place = format!("{} ({})", gpu_list(&incident.job.gpus), incident.job.layout);
+    let message = format!("{what} on {place}{}{}", conclusion(incident, &culprits), avoided.unwrap_or_default());
     let attempts = std::iter::once(incident.index).chain(incident.reruns().map(|(index, _)| index));
     let mut finding = rule
         .finding(severity, message)
@@ -79,12 +73,8 @@ fn attempt_lines(incident: &Incident) -> Vec<String> {
     };
     let rerun = |(index, attempt): (usize, &Attempt)| {
         let settings = attempt.job.collective().map(CollectiveJob::describe_settings).filter(|text| !text.is_empty());
-        format!(
-            "{}{} {}",
-            attempt.job.gpus().iter().join(","),
-            settings.map(|text| format!(" with {text}")).unwrap_or_default(),
-            result(index, attempt)
-        )
+        let with = settings.map(|text| format!(" with {text}")).unwrap_or_default();
+        format!("{}{with} {}", attempt.job.gpus().iter().join(","), result(index, attempt))
     };
     let rounds = incident.reruns().chunk_by(|(_, attempt)| attempt.round);
     let mut lines =

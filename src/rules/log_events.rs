@@ -6,7 +6,7 @@ use std::time::Duration;
 use itertools::Itertools;
 
 use super::{Check, CheckOutcome, Rule, Scope, by_id};
-use crate::analysis::gpu_model::GpuModel;
+use crate::analysis::GpuModel;
 use crate::model::{
     BusId, Finding, GpuId, LogEvent, Meaning, Moment, Node, Outcome, Part, Purpose, Request, RuleId, Severity, Sourced,
 };

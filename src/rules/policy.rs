@@ -53,10 +53,8 @@ pub fn apply(bundle: &Bundle, node: Option<&Node>, finding: &mut Finding) {
 }
 
 fn covers(bundle: &Bundle, node: Option<&Node>, subject: &Part, part: &Part) -> bool {
-    let (node, part) = match part {
-        Part::Within(name, inner) => (bundle.nodes.iter().find(|node| node.name == *name), &**inner),
-        _ => (node, part),
-    };
+    let (name, part) = part.split();
+    let node = name.map_or(node, |name| bundle.nodes.iter().find(|node| node.name == name));
     let is_on = |name: &String| match part {
         Part::Node(own) => own == name,
         _ => node.is_some_and(|node| node.name == *name),
@@ -87,11 +85,8 @@ pub fn missed_checks(bundle: &Bundle, checks: &[CheckResult]) -> Option<Finding>
     let missed = Some(missed.format(", ").to_string()).filter(|missed| !missed.is_empty())?;
     let finding = run_incomplete::RULE
         .finding(Severity::Inconclusive, format!("the policy requires checks that were not made: {missed}"));
-    Some(
-        finding
-            .action(Action::FixConfig)
-            .only_step("Give fabcheck what those checks need, or take them out of the policy."),
-    )
+    let step = "Give fabcheck what those checks need, or take them out of the policy.";
+    Some(finding.action(Action::FixConfig).only_step(step))
 }
 
 #[cfg(test)]
@@ -104,12 +99,8 @@ mod tests {
     fn judged(policy: &str, severity: Severity, gpus: &[u32], checks: Vec<CheckResult>) -> Bundle {
         let mut bundle = bundle_of(vec![Node { name: "a".into(), ..machine(2, 1, 0) }]);
         bundle.request.policy = Some(crate::parse::policy::parse("p", policy, &["memlock"]).unwrap());
-        let slow = by_id(&RuleId::LowBandwidth).unwrap().finding(severity, "slow").figure(
-            TrafficPath::Host,
-            1.0,
-            None,
-            Unit::Gbps,
-        );
+        let slow = by_id(&RuleId::LowBandwidth).unwrap().finding(severity, "slow");
+        let slow = slow.figure(TrafficPath::Host, 1.0, None, Unit::Gbps);
         conclude(&mut bundle, vec![slow.about(gpus.iter().map(|&gpu| Part::gpu(GpuIndex(gpu))))], checks);
         bundle
     }

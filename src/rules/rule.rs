@@ -2,12 +2,10 @@
 
 use std::cell::OnceCell;
 
-use crate::analysis::measurement;
-use crate::analysis::measurement::Measurement;
-use crate::analysis::speed::{Assessed, Speed};
+use crate::analysis::{Assessed, Measurement, Speed, measurement};
 use crate::model::{
     Action, Attempt, Bundle, CheckResult, CheckStatus, Facts, Finding, Gpu, GpuId, Node, Origin, Request, RuleId,
-    Severity, Sourced,
+    Severity, Sourced, Status,
 };
 
 pub struct Area {
@@ -28,23 +26,8 @@ pub struct Rule {
 
 impl Rule {
     pub fn finding(&self, severity: Severity, message: impl Into<String>) -> Finding {
-        Finding {
-            rule: self.id.clone(),
-            severity,
-            subjects: Vec::new(),
-            message: message.into(),
-            path: None,
-            measured: None,
-            expected: None,
-            unit: None,
-            evidence: Vec::new(),
-            next_steps: self.next_steps.iter().map(|&step| step.into()).collect(),
-            action: self.action,
-            details: Vec::new(),
-            snippets: Vec::new(),
-            original_severity: None,
-            waiver: None,
-        }
+        let (rule, next_steps) = (self.id.clone(), self.next_steps.iter().map(|&step| step.into()).collect());
+        Finding { rule, severity, message: message.into(), next_steps, action: self.action, ..Finding::default() }
     }
 }
 
@@ -71,7 +54,8 @@ impl CheckOutcome {
             Self::Skipped(why) => (CheckStatus::Skipped, why),
             Self::Unlisted => return None,
         };
-        Some(CheckResult { name: name.into(), status: worst.map_or(status, CheckStatus::from), reason, node: None })
+        let status = worst.map_or(status, |worst| Status::from(worst).into());
+        Some(CheckResult { name: name.into(), status, reason, node: None })
     }
 }
 
@@ -96,16 +80,8 @@ impl<'a> Scope<'a> {
     pub fn new(bundle: &'a Bundle, index: usize) -> Self {
         let (node, request) = (&bundle.nodes[index], &bundle.request);
         let (measurements, assessed) = Default::default();
-        Self {
-            bundle,
-            request,
-            node,
-            facts: &node.facts,
-            gpus: node.chosen_gpus(request),
-            index,
-            measurements,
-            assessed,
-        }
+        let gpus = node.chosen_gpus(request);
+        Self { bundle, request, node, facts: &node.facts, gpus, index, measurements, assessed }
     }
 
     pub fn measurements(&self) -> &[Measurement<'a>] {

@@ -6,8 +6,7 @@ use std::collections::BTreeMap;
 use itertools::Itertools;
 
 use super::policy;
-use crate::analysis::measurement;
-use crate::analysis::measurement::{Measurement, Relevance};
+use crate::analysis::{Measurement, Relevance, measurement};
 use crate::model::{
     Action, Bundle, CheckResult, Command, Finding, Identity, Node, Part, Severity, Status, TestKind, Verdict,
 };
@@ -17,11 +16,8 @@ pub fn conclude(bundle: &mut Bundle, mut findings: Vec<Finding>, checks: Vec<Che
     let only_node = bundle.nodes.first().filter(|_| bundle.nodes.len() == 1);
     findings.iter_mut().for_each(|finding| policy::apply(bundle, only_node, finding));
     findings.extend(policy::missed_checks(bundle, &checks).filter(|missed| !findings.contains(missed)));
-    if bundle.request.strict {
-        findings
-            .iter_mut()
-            .filter(|finding| finding.severity == Severity::Warn)
-            .for_each(|finding| finding.severity = Severity::Fail);
+    for warning in findings.iter_mut().filter(|it| bundle.request.strict && it.severity == Severity::Warn) {
+        warning.severity = Severity::Fail;
     }
     findings.sort_by_cached_key(|finding| {
         (Reverse(finding.severity), super::all().position(|rule| rule.id == finding.rule))
@@ -29,13 +25,8 @@ pub fn conclude(bundle: &mut Bundle, mut findings: Vec<Finding>, checks: Vec<Che
     let status = findings.first().map_or(Status::Pass, |worst| worst.severity.into());
     let ran = bundle.nodes.iter().map(kinds_run).collect_vec();
     let traffic = ran.iter().any(|kinds| kinds.contains(&TestKind::Copy) && kinds.contains(&TestKind::Collective));
-    bundle.verdict = Verdict {
-        status,
-        action: action(&findings),
-        traffic,
-        summary: summary(bundle, &findings, &ran.concat()),
-        suspects: suspects(&findings),
-    };
+    let summary = summary(bundle, &findings, &ran.concat());
+    bundle.verdict = Verdict { status, action: action(&findings), traffic, summary, suspects: suspects(&findings) };
     bundle.parts = identities(bundle, &findings);
     bundle.findings = findings;
     bundle.checks = checks;
@@ -75,10 +66,7 @@ fn action(findings: &[Finding]) -> Action {
 fn suspects(findings: &[Finding]) -> Vec<Part> {
     let of = |severity| findings.iter().filter(move |finding| finding.severity == severity);
     let severity = if of(Severity::Fail).next().is_some() { Severity::Fail } else { Severity::Warn };
-    let whole_node = |part: &Part| match part {
-        Part::Within(name, _) => Part::Node(name.clone()),
-        other => other.clone(),
-    };
+    let whole_node = |part: &Part| part.node().map_or(part.clone(), |name| Part::Node(name.into()));
     let named: Vec<Part> = of(severity).flat_map(|finding| &finding.subjects).map(whole_node).unique().collect();
     let explained_by_a_gpu =
         |part: &Part| named.iter().any(|gpu| matches!(gpu, Part::Gpu(_)) && gpu != part && gpu.covers(part));
@@ -113,21 +101,13 @@ fn summary(bundle: &Bundle, findings: &[Finding], ran: &[TestKind]) -> String {
 fn identities(bundle: &Bundle, findings: &[Finding]) -> BTreeMap<Part, Identity> {
     let mut parts = BTreeMap::new();
     for subject in findings.iter().flat_map(|finding| &finding.subjects) {
-        let (node, part) = match subject {
-            Part::Within(name, part) => (bundle.nodes.iter().find(|node| node.name == *name), &**part),
-            part => (bundle.nodes.first(), part),
+        let (name, part) = subject.split();
+        let Some(Node { facts, .. }) = bundle.nodes.iter().find(|node| name.is_none_or(|name| node.name == name))
+        else {
+            continue;
         };
-        let Some(facts) = node.map(|node| &node.facts) else { continue };
-        let placed = |part: Part| match subject {
-            Part::Within(name, _) => Part::Within(name.clone(), Box::new(part)),
-            _ => part,
-        };
-        for gpu in part.gpus().into_iter().filter_map(|id| facts.gpu(id).map(|gpu| (id, gpu))) {
-            let (id, gpu) = gpu;
-            parts.insert(
-                placed(Part::Gpu(id)),
-                Identity { bus_id: gpu.bus_id, uuid: gpu.uuid.clone(), serial: gpu.serial.clone() },
-            );
+        for (id, gpu) in part.gpus().into_iter().filter_map(|id| Some((id, facts.gpu(id)?))) {
+            parts.insert(name.map_or(Part::Gpu(id), |name| Part::Gpu(id).on(name)), gpu.identity());
         }
         if let Some(nic) = facts.nics.iter().find(|nic| matches!(part, Part::Nic(name) if *name == nic.name)) {
             parts.insert(subject.clone(), Identity { bus_id: nic.bus_id, ..Identity::default() });

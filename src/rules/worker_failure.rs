@@ -14,11 +14,8 @@ pub fn place(call: &Call) -> String {
 
 /// The worker whose end is the attempt's: `rank 2 (pid 41)`.
 pub fn who(attempt: &Attempt) -> String {
-    let end = attempt
-        .workers
-        .iter()
-        .filter(|end| end.outcome == attempt.outcome || end.stopped)
-        .max_by_key(|end| end.stopped);
+    let ends = attempt.workers.iter().filter(|end| end.outcome == attempt.outcome || end.stopped);
+    let end = ends.max_by_key(|end| end.stopped);
     let name = end.and_then(|end| end.rank).map_or("a worker".into(), |rank| format!("rank {rank}"));
     end.and_then(|end| end.pid).map_or(name.clone(), |pid| format!("{name} (pid {pid})"))
 }
@@ -32,13 +29,8 @@ pub fn findings<'a>(
     let by_copies = usable::broken_by_copies(scope.node);
     let finding = |(evidence, attempt, message): (String, &Attempt, String)| {
         let widen = |part: Part| {
-            by_copies
-                .iter()
-                .find(|wider| {
-                    matches!(attempt.job, Job::Copy(_)) && matches!(wider, Part::Gpu(_)) && wider.covers(&part)
-                })
-                .cloned()
-                .unwrap_or(part)
+            let mut gpus = by_copies.iter().filter(|it| matches!((&attempt.job, it), (Job::Copy(_), Part::Gpu(_))));
+            gpus.find(|gpu| gpu.covers(&part)).cloned().unwrap_or(part)
         };
         let finding = rule
             .finding(Severity::Fail, message)
@@ -54,11 +46,8 @@ pub fn findings<'a>(
     };
     // A crash that came back with one copy at a time is told there.
     let placed = |attempt: &Attempt| by_copies.is_empty() || !usable::crashed_among_several(scope.node, attempt);
-    broken
-        .filter(|(_, attempt, _)| placed(attempt))
-        .map(finding)
-        .unique_by(|finding| finding.subjects.clone())
-        .collect()
+    let findings = broken.filter(|(_, attempt, _)| placed(attempt)).map(finding);
+    findings.unique_by(|finding| finding.subjects.clone()).collect()
 }
 
 /// A worker that something outside stopped or killed shows no fault in the hardware.

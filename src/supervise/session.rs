@@ -6,7 +6,9 @@ use itertools::Itertools;
 use super::gpu_locks::GpuLocks;
 use super::{Alone, Exchange, Supervisor};
 use crate::model::{Bundle, Ending, Node, Outcome};
-use crate::plan::{self, Round};
+use crate::plan::{
+    Round, {self},
+};
 
 /// Shows a run's progress, and keeps its bundle.
 pub trait Observer {

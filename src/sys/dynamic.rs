@@ -27,11 +27,6 @@ impl Dynamic {
 }
 
 fn missing(api: Api, call: &str, error: &libloading::Error) -> VendorError {
-    VendorError {
-        api,
-        call: call.into(),
-        code: None,
-        message: error.source().unwrap_or(error).to_string(),
-        last_warning: None,
-    }
+    let message = error.source().unwrap_or(error).to_string();
+    VendorError { api, call: call.into(), message, ..VendorError::default() }
 }

@@ -33,12 +33,8 @@ impl Driver {
     pub fn enumerate(&mut self, channel: &Channel) -> Result<()> {
         channel.announce("dlopen libcuda.so.1", Phase::Startup, &[]);
         let version = Some(cuda::driver_version()?);
-        channel.fact(Library {
-            name: Library::CUDA.into(),
-            path: loaded::path_of("libcuda.so").map(without_sysroot),
-            version,
-            found_by: None,
-        });
+        let path = loaded::path_of("libcuda.so").map(without_sysroot);
+        channel.fact(Library { name: Library::CUDA.into(), path, version, found_by: None });
         self.start(channel)?;
         self.devices
             .iter()

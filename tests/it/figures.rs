@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use fabcheck::analysis::floors::Class;
-use fabcheck::analysis::measurement::collective::JUDGED_BYTES;
-use fabcheck::analysis::speed::Expectation;
+use fabcheck::analysis::Class;
+use fabcheck::analysis::Expectation;
+use fabcheck::analysis::JUDGED_BYTES;
 use fabcheck::model::*;
 
 type Row<'a> = BTreeMap<&'a str, &'a str>;

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::status::{TrialStatus, statuses};
-use crate::analysis::conviction::PairResults;
+use crate::analysis::PairResults;
 use crate::model::{Cluster, Request, TaskRank, Trial};
 
 pub struct Blame<'a> {

@@ -4,9 +4,7 @@ use std::collections::BTreeMap;
 
 use itertools::Itertools;
 
-use crate::analysis::floors::Class;
-use crate::analysis::measurement::collective::JUDGED_BYTES;
-use crate::analysis::speed::Expectation;
+use crate::analysis::{Class, Expectation, JUDGED_BYTES};
 use crate::model::{
     Cluster, Collective, CollectiveResult, Member, Operation, Rail, Request, TaskRank, TrafficPath, Trial, stats,
 };

@@ -5,8 +5,7 @@ use std::collections::BTreeMap;
 use itertools::Itertools;
 
 use super::expect::{TrialSpeed, expectation, figure};
-use crate::analysis::speed::Expectation;
-use crate::analysis::{measurement, outlier};
+use crate::analysis::{Expectation, measurement, outlier};
 use crate::model::{Cluster, MemberResult, Outcome, Purpose, Request, Severity, Trial, Unit};
 
 #[derive(Debug, Clone, PartialEq)]
@@ -41,11 +40,8 @@ impl TrialStatus {
 
 /// One for each trial.
 pub fn statuses(request: &Request, cluster: &Cluster) -> Vec<TrialStatus> {
-    let speeds: Vec<_> = cluster
-        .trials
-        .iter()
-        .map(|trial| Some((figure(cluster, trial)?, expectation(request, cluster, trial))))
-        .collect();
+    let speed = |trial| Some((figure(cluster, trial)?, expectation(request, cluster, trial)));
+    let speeds = cluster.trials.iter().map(speed).collect_vec();
     let mut like_trials: BTreeMap<_, Vec<f64>> = BTreeMap::new();
     for (trial, speed) in cluster.trials.iter().zip(&speeds).filter(|(trial, _)| trial.purpose == Purpose::Measure) {
         if let Some((result, _)) = speed {
@@ -103,24 +99,17 @@ fn likeness<'a>(cluster: &Cluster, trial: &'a Trial) -> (usize, bool, Vec<Shape<
     let shape = |sent: &'a MemberResult| {
         let profile = &cluster.members.get(sent.member)?.profile;
         let rails = profile.rails.iter().enumerate().filter(|(index, _)| trial.rail.is_none_or(|rail| rail == *index));
-        Some(Shape {
-            ranks: profile.ranks,
-            ports: rails.map(|(_, rail)| rail.ports.len()).sum(),
-            gpu_direct: sent.transport.net_gdr > 0,
-            network: sent.transport.network.as_deref().filter(|_| sent.transport.net > 0),
-        })
+        let (ports, transport) = (rails.map(|(_, rail)| rail.ports.len()).sum(), &sent.transport);
+        let network = transport.network.as_deref().filter(|_| transport.net > 0);
+        Some(Shape { ranks: profile.ranks, ports, gpu_direct: transport.net_gdr > 0, network })
     };
     (trial.members.len(), trial.rail.is_some(), trial.by_member.iter().filter_map(shape).sorted().dedup().collect())
 }
 
 fn shortfall(expected: &Expectation, measured_gbps: f64) -> Option<Slowness> {
     let severity = expected.severity(measured_gbps)?;
-    Some(Slowness {
-        severity,
-        measured_gbps,
-        expected_gbps: expected.typical_gbps(),
-        ratio: expected.describe(measured_gbps),
-    })
+    let ratio = expected.describe(measured_gbps);
+    Some(Slowness { severity, measured_gbps, expected_gbps: expected.typical_gbps(), ratio })
 }
 
 fn slowness_among(trial: &Trial, measured_gbps: f64, usual: f64) -> Option<Slowness> {

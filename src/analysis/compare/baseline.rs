@@ -12,14 +12,9 @@ use crate::model::{
 
 pub fn from_bundle(bundle: &Bundle, file: String, tolerance_percent: f64) -> Baseline {
     let failures = bundle.findings.iter().filter(|finding| finding.severity == Severity::Fail);
-    Baseline {
-        file,
-        time: bundle.time,
-        tolerance_percent,
-        failures: failures.map(digest::fault).collect(),
-        nodes: bundle.nodes.iter().map(|node| digest::with_network(node, &bundle.request)).collect(),
-        figures: figures::across_nodes(bundle),
-    }
+    let failures = failures.map(digest::fault).collect();
+    let nodes = bundle.nodes.iter().map(|node| digest::with_network(node, &bundle.request)).collect();
+    Baseline { file, time: bundle.time, tolerance_percent, failures, nodes, figures: figures::across_nodes(bundle) }
 }
 
 #[derive(Default)]

@@ -5,7 +5,8 @@ use std::collections::BTreeSet;
 use itertools::Itertools;
 
 use super::shortfall::Shift;
-use crate::analysis::suspects::{Tested, reduce};
+use crate::analysis::Tested;
+use crate::analysis::suspects::reduce;
 use crate::model::{Part, Shortfall, TrafficPath};
 
 /// `all` holds the figures of one path, and `fallen` the indices of some.

@@ -4,8 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use itertools::Itertools;
 
-use crate::analysis::measurement;
-use crate::analysis::measurement::Measurement;
+use crate::analysis::{Measurement, measurement};
 use crate::model::stats::{median, rounded};
 use crate::model::{Bundle, Concurrency, Figure, Node, Series, Shape, Test, TrialKind};
 
@@ -24,11 +23,8 @@ pub fn of_node(node: &Node) -> Vec<Figure> {
         let (last, mean) = (all.last()?, all.iter().filter_map(|it| it.value).sum::<f64>() / all.len() as f64);
         let (measured, noise) = noise(all).map_or((last.value?, usual_noise * 1.5), |own| (mean, own.max(usual_noise)));
         let pool = || Series::new(last.test, all.iter().flat_map(|it| &it.endpoints), &last.conditions.variant);
-        Some(Figure {
-            series: if last.test.shape() == Shape::Pooled { pool() } else { last.series() },
-            measured,
-            noise,
-        })
+        let series = if last.test.shape() == Shape::Pooled { pool() } else { last.series() };
+        Some(Figure { series, measured, noise })
     };
     tidy(by_series.values().filter_map(figure).collect())
 }

@@ -3,9 +3,7 @@
 use itertools::Itertools;
 
 use super::{Analysis, Conditions, Measurement, Relevance};
-use crate::analysis::floors::Class;
-use crate::analysis::links::{NvLinks, pairs};
-use crate::analysis::speed::{Assessed, Expectation, Speed};
+use crate::analysis::{Assessed, Class, Expectation, NvLinks, Speed, pairs};
 use crate::model::{
     Attempt, Collective, CollectiveJob, CollectiveResult, Concurrency, DataType, Device, Facts, GpuIndex, Layout,
     Library, Origin, Purpose, Reduction, Severity, Stage, Test, TestKind, TestResult,

@@ -5,10 +5,7 @@ use std::collections::HashMap;
 use itertools::Itertools;
 
 use super::{Analysis, Conditions, Measurement};
-use crate::analysis::floors::Class;
-use crate::analysis::links::{Distance, Hop};
-use crate::analysis::outlier;
-use crate::analysis::speed::{Assessed, Expectation, Speed};
+use crate::analysis::{Assessed, Class, Distance, Expectation, Hop, Speed, outlier};
 use crate::model::{
     Concurrency, CopyResult, Direction, Engine, Facts, GpuIndex, Origin, Severity, Stage, Test, TestKind, TestResult,
     TrafficPath, Transfer, stats,

@@ -1,7 +1,7 @@
 //! The time of one access to the host's memory or a peer's.
 
 use super::{Analysis, Conditions, Measurement};
-use crate::analysis::speed::{Assessed, Speed};
+use crate::analysis::{Assessed, Speed};
 use crate::model::{Facts, GpuIndex, Latency, Severity, Stage, Test, TestKind, TestResult, TrafficPath};
 
 pub const ANALYSIS: Analysis = Analysis { stage: Stage::P2p, assess, is_complete };

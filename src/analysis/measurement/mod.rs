@@ -13,7 +13,7 @@ use std::fmt;
 
 use itertools::Itertools;
 
-use super::speed::{Assessed, Speed};
+use super::{Assessed, Speed};
 use crate::model::{
     Cluster, Concurrency, Corruption, Device, Endpoint, Facts, GpuIndex, Layout, MemberResult, Node, Origin, Part,
     Purpose, Route, Series, Shape, Stage, Test, TestKind, TestResult, Trial,

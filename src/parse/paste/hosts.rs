@@ -58,13 +58,9 @@ fn by_host(sections: Vec<Section>) -> BTreeMap<String, Facts> {
         hosts.map(|section| section.host.clone()).all_equal_value().ok()
     };
     let tools = |section: &Section| section.facts.recognised.iter().map(|seen| seen.tool.clone()).collect_vec();
-    let files_repeat = !named
-        .iter()
-        .chain(&unnamed)
-        .flat_map(|section| tools(section).into_iter().map(|tool| (tool, &section.file)))
-        .unique()
-        .map(|(tool, _)| tool)
-        .all_unique();
+    let sections = named.iter().chain(&unnamed);
+    let tools_by_file = sections.flat_map(|section| tools(section).into_iter().map(|tool| (tool, &section.file)));
+    let files_repeat = !tools_by_file.unique().map(|(tool, _)| tool).all_unique();
     let placed = |section: Section| {
         let host = only_host(Some(&section.file)).or_else(|| match files_repeat {
             true => Some(section.file.replace('/', "_")),

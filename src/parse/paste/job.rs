@@ -69,12 +69,8 @@ impl JobLog {
         let mut events = Vec::new();
         let mut raise = |line: Option<LogEvent>, rule: RuleId, severity, meaning: &str| {
             let (rule, severity) = (Some(rule), Some(severity));
-            events.extend(line.map(|line| LogEvent {
-                rule,
-                severity,
-                meaning: Meaning::Known(meaning.into()),
-                ..line
-            }));
+            let meaning = Meaning::Known(meaning.into());
+            events.extend(line.map(|line| LogEvent { rule, severity, meaning, ..line }));
         };
         let both = |label, a, b| Some(signature::event_of(&format!("{label} {a}, and {label} {b}")));
         if !transport.init_complete {
@@ -97,12 +93,8 @@ impl JobLog {
         }
         if transport.uses_sockets() && transport.nodes != Some(1) && transport.ranks != Some(1) {
             let meaning = "NCCL found none of the adapters that NCCL_IB_HCA names, and used TCP sockets";
-            raise(
-                self.adapters_named.filter(|_| self.found_no_adapter),
-                RuleId::SocketFallback,
-                Severity::Warn,
-                meaning,
-            );
+            let named = self.adapters_named.filter(|_| self.found_no_adapter);
+            raise(named, RuleId::SocketFallback, Severity::Warn, meaning);
             let meaning = "the libfabric plugin did not start on a machine with EFA, and NCCL used TCP sockets";
             raise(self.efa_platform, RuleId::NetPluginMissing, Severity::Warn, meaning);
         }

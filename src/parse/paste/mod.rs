@@ -156,11 +156,8 @@ impl Paste {
             self.logs.note_result();
             self.table_words += prefixed.body.split(' ').count().max(prefixed.body.len() / BYTES_IN_A_WORD);
             if self.table_words >= MAX_TABLE_WORDS {
-                self.note_unread(
-                    file.name,
-                    number,
-                    format!("tables were read only up to the limit of {MAX_TABLE_WORDS} words"),
-                );
+                let reason = format!("tables were read only up to the limit of {MAX_TABLE_WORDS} words");
+                self.note_unread(file.name, number, reason);
             }
         }
         in_table

@@ -101,12 +101,8 @@ fn env(text: Text, found: &mut Found) -> Result<Vec<Setting>> {
         // The old form, `ENV NAME the rest of the line`.
         let value = rest.iter().map(|word| word.value.as_str()).collect::<Vec<_>>().join(" ");
         if value.starts_with("= ") && is_recorded(&first.value) {
-            found.error(
-                SyntaxErrorKind::BlankAroundEquals,
-                &first.value,
-                text.place(first.line),
-                Some(&format!("{} =", first.raw)),
-            );
+            let written = format!("{} =", first.raw);
+            found.error(SyntaxErrorKind::BlankAroundEquals, &first.value, text.place(first.line), Some(&written));
             return Ok(Vec::new());
         }
         let whole = Word { computed: rest.iter().any(|word| word.computed), ..first.clone() };

@@ -35,12 +35,8 @@ impl Found {
 
     pub fn error(&mut self, kind: SyntaxErrorKind, name: &str, source: String, text: Option<&str>) {
         if is_recorded(name) && !self.is_surplus(Some(kind), name, "") {
-            self.syntax_errors.push(SyntaxError {
-                kind,
-                name: name.into(),
-                source,
-                text: text.map(|text| quotable(name, text)),
-            });
+            let text = text.map(|text| quotable(name, text));
+            self.syntax_errors.push(SyntaxError { kind, name: name.into(), source, text });
         }
     }
 

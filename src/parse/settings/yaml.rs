@@ -123,12 +123,7 @@ fn entry(text: Text, level: Level, found: &mut Found) -> Option<usize> {
 fn setting(text: Text, name: &str, scalar: &Scalar) -> Setting {
     let is_null = scalar.plain && matches!(scalar.value.as_str(), "~" | "null");
     let value = if is_null { "" } else { &scalar.value };
-    Setting {
-        name: name.into(),
-        value: value.into(),
-        source: text.place(scalar.line),
-        shadowed: false,
-        computed: value.contains('$') || value.contains("{{"),
-        text: Some(format!("{name}={value}")),
-    }
+    let (source, computed) = (text.place(scalar.line), value.contains('$') || value.contains("{{"));
+    let text = Some(format!("{name}={value}"));
+    Setting { name: name.into(), value: value.into(), source, shadowed: false, computed, text }
 }

@@ -58,11 +58,8 @@ static TABLE: LazyLock<Table> = LazyLock::new(|| {
         line: Vec<Signature>,
     }
     let signatures = toml::from_str::<File>(include_str!("table.toml")).expect("the table is tested").line;
-    let (owners, words): (Vec<_>, Vec<_>) = signatures
-        .iter()
-        .enumerate()
-        .flat_map(|(index, signature)| signature.words.iter().map(move |word| (index, word.as_str())))
-        .unzip();
+    let words = signatures.iter().enumerate().flat_map(|(index, it)| it.words.iter().map(move |word| (index, &**word)));
+    let (owners, words): (Vec<_>, Vec<&str>) = words.unzip();
     let words =
         DFA::builder().ascii_case_insensitive(true).prefilter(false).build(words.into_iter().chain([super::xid::WORD]));
     Table { words: words.expect("the table is tested"), signatures, owners }

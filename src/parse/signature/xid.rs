@@ -4,7 +4,9 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use crate::model::RuleId::{self, *};
+use crate::model::RuleId::{
+    *, {self},
+};
 use crate::model::Severity::{Fail, Warn};
 use crate::model::{GpuId, LogEvent, Meaning, Part, Severity};
 
@@ -111,12 +113,8 @@ fn row(table: &[Row], code: u32) -> Option<Row> {
 }
 
 fn event(kind: &str, code: u32, (_, verdict, meaning): Row, line: &str) -> LogEvent {
-    LogEvent {
-        rule: verdict.map(|(rule, _)| rule.clone()),
-        severity: verdict.map(|(_, severity)| severity),
-        meaning: Meaning::Known(format!("{kind} {code}, {meaning}")),
-        ..super::event_of(line)
-    }
+    let (rule, severity) = verdict.map(|(rule, severity)| (rule.clone(), severity)).unzip();
+    LogEvent { rule, severity, meaning: Meaning::Known(format!("{kind} {code}, {meaning}")), ..super::event_of(line) }
 }
 
 #[cfg(test)]

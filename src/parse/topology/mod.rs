@@ -37,12 +37,9 @@ pub struct Lint<'a> {
 
 /// The fact for a file that was read.
 pub fn decode(path: &str, bytes: &[u8]) -> TopologyFile {
-    TopologyFile {
-        path: path.into(),
-        text: Some(super::input::decode(bytes).into_owned()),
-        byte_order_mark: encoding_rs::Encoding::for_bom(bytes).map(|(encoding, _)| encoding.name().into()),
-        ..TopologyFile::default()
-    }
+    let text = Some(super::input::decode(bytes).into_owned());
+    let byte_order_mark = encoding_rs::Encoding::for_bom(bytes).map(|(encoding, _)| encoding.name().into());
+    TopologyFile { path: path.into(), text, byte_order_mark, ..TopologyFile::default() }
 }
 
 pub fn lint(file: &TopologyFile, dialect: Dialect) -> Result<Lint<'_>, TooDeep> {

@@ -4,10 +4,8 @@ use std::collections::BTreeMap;
 
 use itertools::Itertools;
 
-use crate::analysis::measurement;
-use crate::analysis::measurement::collective::JUDGED_BYTES;
-use crate::analysis::speed::Speed;
-use crate::model::{CollectiveResult, Layout, Node, Operation, Test, TestResult};
+use crate::analysis::{JUDGED_BYTES, Speed, measurement};
+use crate::model::{CollectiveResult, Layout, Node, Operation, Severity, Test, TestResult};
 use crate::text::rate;
 
 /// The plot's edges within the template's 340 x 190 view box.
@@ -74,20 +72,11 @@ fn chart(curves: &Curves, speed: &Speed) -> Option<Chart> {
     let point = |result: &CollectiveResult| {
         let wrong = result.wrong > Some(0);
         let (bytes, speed_text) = (size(result.bytes), rate(gbps(result)));
-        Point {
-            x: x(result.bytes),
-            y: y(gbps(result)),
-            hint: format!(
-                "{bytes}: {speed_text} GB/s, {:.1} us{}",
-                result.time_us,
-                if wrong { ", wrong data" } else { "" }
-            ),
-            class: if wrong {
-                "fail".into()
-            } else {
-                speed.slowness(result).map(|it| it.to_string()).unwrap_or_default()
-            },
-        }
+        let hint =
+            format!("{bytes}: {speed_text} GB/s, {:.1} us{}", result.time_us, if wrong { ", wrong data" } else { "" });
+        let severity = wrong.then_some(Severity::Fail).or(speed.slowness(result));
+        let class = severity.map(|it| it.to_string()).unwrap_or_default();
+        Point { x: x(result.bytes), y: y(gbps(result)), hint, class }
     };
     let powers = (from.ceil() as u32..=(to.round() as u32).min(63)).rev();
     let x_ticks = powers.step_by(((to - from) / 4.0).ceil().max(1.0) as usize).map(|power| 1u64 << power);

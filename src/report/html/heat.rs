@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use itertools::Itertools;
 
-use crate::analysis::speed::{Assessed, Speed};
+use crate::analysis::{Assessed, Speed};
 use crate::model::{GpuIndex, Route, Severity, Shape, Test, TrafficPath};
 use crate::text::rate;
 
@@ -51,20 +51,15 @@ pub fn maps(speed: &Speed) -> Vec<Map> {
         let cells = columns.iter().map(|&gpu| of(gpu).map(|(_, reading)| cell(reading, routes)));
         (format!("{test}, {}", test.unit()), cells.collect())
     };
-    let by_gpu = (!lines.is_empty()).then(|| Map {
-        title: "Each GPU".into(),
-        note: String::new(),
-        wide: true,
-        columns: columns.clone(),
-        rows: lines.iter().sorted_by_key(|(test, _)| test.path()).map(line).collect(),
-    });
+    let rows = lines.iter().sorted_by_key(|(test, _)| test.path()).map(line).collect();
+    let by_gpu = Map { title: "Each GPU".into(), note: String::new(), wide: true, columns: columns.clone(), rows };
     let matrix = |(&test, routes): (&Test, &Readings)| {
         let at = |gpu, peer| routes.get(&Route::between(gpu, peer)).map(|reading| cell(reading, routes));
         let rows = columns.iter().map(|&gpu| (gpu.to_string(), columns.iter().map(|&peer| at(gpu, peer)).collect()));
         let title = format!("{test}, {}", test.unit());
         Map { title, note: note(routes), wide: false, columns: columns.clone(), rows: rows.collect() }
     };
-    matrices.into_iter().map(matrix).chain(by_gpu).collect()
+    matrices.into_iter().map(matrix).chain((!lines.is_empty()).then_some(by_gpu)).collect()
 }
 
 fn cell(reading: &Assessed, all: &Readings) -> Cell {

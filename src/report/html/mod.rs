@@ -10,7 +10,7 @@ use super::tables::{
     Table, evidence, {self},
 };
 use super::topology;
-use crate::analysis::speed::Speed;
+use crate::analysis::Speed;
 use crate::model::{Action, Bundle, Finding, Node, Part, Severity, Status};
 use crate::text::{name_parts, printable, prose};
 

@@ -5,10 +5,9 @@ use std::cmp::Reverse;
 use itertools::Itertools;
 
 use super::{Row, Table};
-use crate::analysis::compare::baseline::{Comparison, compare};
-use crate::analysis::compare::shortfall::{
-    Shift, {self},
-};
+use crate::analysis::compare::baseline::compare;
+use crate::analysis::compare::shortfall::{self};
+use crate::analysis::{Comparison, Shift};
 use crate::model::stats::median;
 use crate::model::{Bundle, Fleet, FleetGroup, FleetNode, Status};
 
@@ -65,11 +64,8 @@ pub fn nodes(fleet: &Fleet) -> Option<Table> {
         let group = node.group.saturating_add(1).to_string();
         Row::new(Some(status), [status.to_string(), node.name.clone(), group, speed, why, node.file.clone()])
     };
-    Table::new(
-        "Nodes, worst first",
-        &["Result", "Node", "Group", "Speed", "Why", "Bundle"],
-        fleet.nodes.iter().map(row),
-    )
+    let head = &["Result", "Node", "Group", "Speed", "Why", "Bundle"];
+    Table::new("Nodes, worst first", head, fleet.nodes.iter().map(row))
 }
 
 fn ranges(number: usize, group: &FleetGroup) -> Option<Table> {

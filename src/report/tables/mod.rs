@@ -5,7 +5,7 @@ pub mod evidence;
 
 use itertools::Itertools;
 
-use crate::model::{Bundle, CheckStatus, Identity, Part, Status};
+use crate::model::{Bundle, Identity, Part, Status};
 
 pub struct Table {
     pub title: String,
@@ -45,10 +45,8 @@ impl Table {
 pub fn suspects(bundle: &Bundle) -> Option<Table> {
     let suspects = &bundle.verdict.suspects;
     let blamed = bundle.findings.iter().flat_map(|finding| &finding.subjects);
-    let on_suspect_nodes = blamed.filter(|part| match part {
-        Part::Within(name, _) => suspects.contains(&Part::Node(name.clone())),
-        _ => false,
-    });
+    let on_suspect_nodes =
+        blamed.filter(|part| part.split().0.is_some_and(|name| suspects.contains(&Part::Node(name.into()))));
     let row = |part: &Part| {
         let ends = bundle.parts.iter().filter(|(end, _)| *end == part || part.has_end(end)).map(|(_, it)| it);
         let column = |of: fn(&Identity) -> Option<String>| ends.clone().filter_map(of).join(", ");
@@ -63,13 +61,8 @@ pub fn suspects(bundle: &Bundle) -> Option<Table> {
 pub fn checks(bundle: &Bundle) -> Option<Table> {
     let merged = bundle.cluster.as_ref().map(|_| super::text::cluster::checks(bundle));
     let rows = merged.as_ref().unwrap_or(&bundle.checks).iter().map(|check| {
-        let status = match check.status {
-            CheckStatus::Skipped => None,
-            CheckStatus::Pass => Some(Status::Pass),
-            CheckStatus::Warn => Some(Status::Warn),
-            CheckStatus::Inconclusive => Some(Status::Inconclusive),
-            CheckStatus::Fail => Some(Status::Fail),
-        };
+        let statuses = [Status::Pass, Status::Warn, Status::Inconclusive, Status::Fail];
+        let status = statuses.into_iter().find(|&status| check.status == status.into());
         let name = check.node.iter().filter(|_| merged.is_none()).chain([&check.name]).join(": ");
         Row::new(status, [check.status.to_string(), name, check.reason.clone()])
     });

@@ -2,9 +2,7 @@
 
 use itertools::Itertools;
 
-use crate::analysis::measurement;
-use crate::analysis::measurement::Measurement;
-use crate::analysis::speed::{Assessed, Speed};
+use crate::analysis::{Assessed, Measurement, Speed, measurement};
 use crate::model::{Bundle, Command, Direction, Engine, GpuIndex, Route, Severity, Test, TestKind, TrafficPath};
 
 /// Wider matrices do not fit a terminal; the HTML report has them.

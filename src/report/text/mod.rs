@@ -51,12 +51,8 @@ pub fn render(bundle: &Bundle, saved_as: Option<&str>) -> String {
         lines.iter_mut().for_each(|line| *line = format!("# {line}").trim_end().into());
         lines.splice(1..1, sweep::table(node));
     }
-    lines
-        .into_iter()
-        .skip_while(String::is_empty)
-        .dedup_by(|a, b| a.is_empty() && b.is_empty())
-        .map(|line| line + "\n")
-        .collect()
+    let lines = lines.into_iter().skip_while(String::is_empty);
+    lines.dedup_by(|a, b| a.is_empty() && b.is_empty()).map(|line| line + "\n").collect()
 }
 
 fn title(bundle: &Bundle, node: &Node) -> String {
@@ -87,23 +83,15 @@ fn checks(checks: &[CheckResult]) -> Vec<String> {
     let is_minor =
         |check: &&CheckResult| check.status == CheckStatus::Pass && MINOR_CHECKS.contains(&check.name.as_str());
     let minor = checks.iter().filter(is_minor).map(|check| &check.name).join(", ");
-    let also = (!minor.is_empty()).then(|| CheckResult {
-        name: "also".into(),
-        status: CheckStatus::Pass,
-        reason: minor,
-        node: None,
-    });
+    let also = CheckResult { name: "also".into(), status: CheckStatus::Pass, reason: minor, node: None };
+    let also = Some(also).filter(|also| !also.reason.is_empty());
     checks.iter().filter(|check| !is_minor(check)).chain(&also).map(row).collect()
 }
 
 fn explain(bundle: &Bundle, finding: &Finding) -> Vec<String> {
     let label = finding.severity.to_string().to_uppercase();
-    let mut lines = vec![format!(
-        "{} {}: {}",
-        paint(finding.severity.into(), &label),
-        printable(&finding.rule.to_string()),
-        printable(&finding.message)
-    )];
+    let text = printable(&format!("{}: {}", finding.rule, finding.message));
+    let mut lines = vec![format!("{} {text}", paint(finding.severity.into(), &label))];
     lines.extend(finding.snippets.iter().flat_map(|shown| snippet::render(shown, finding.severity)));
     let mut add = |line: String| lines.push(format!("     {}", printable(&line)));
     finding.details.iter().cloned().for_each(&mut add);

@@ -13,11 +13,8 @@ pub fn render(facts: &Facts) -> Vec<String> {
     let rows = by_name.take(MAX_ROWS).map(|setting| (printable(&assignment(setting)), setting)).collect_vec();
     let width = rows.iter().map(|(text, _)| text.len()).filter(|&length| length <= WIDEST).max().unwrap_or(0);
     let row = |(text, setting): &(String, &Setting)| {
-        format!(
-            "  {text:width$}  {}{}",
-            printable(&setting.source),
-            if setting.shadowed { " (overridden)" } else { "" }
-        )
+        let overridden = if setting.shadowed { " (overridden)" } else { "" };
+        format!("  {text:width$}  {}{overridden}", printable(&setting.source))
     };
     let more = (facts.settings.len() > MAX_ROWS).then(|| "  and more, which `--format json` lists".into());
     rows.iter().map(row).chain(more).chain((!rows.is_empty()).then(String::new)).collect()

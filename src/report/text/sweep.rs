@@ -39,20 +39,12 @@ fn row(halves: &[&CollectiveResult]) -> String {
     let CollectiveResult { bytes, count, operation, .. } = halves[0];
     let half = |result: &&CollectiveResult| {
         let wrong = result.wrong.map_or("N/A".into(), |wrong| wrong.to_string());
-        format!(
-            "  {}  {}  {}  {wrong:>6}",
-            fitted(result.time_us, 7),
-            fitted(result.algbw_gbps, 6),
-            fitted(result.busbw_gbps, 6)
-        )
+        let [algbw, busbw] = [result.algbw_gbps, result.busbw_gbps].map(|gbps| fitted(gbps, 6));
+        format!("  {}  {algbw}  {busbw}  {wrong:>6}", fitted(result.time_us, 7))
     };
     let root = operation.root.map_or(-1, i64::from);
-    format!(
-        "{bytes:12}  {count:12}  {:>8}  {:>6}  {root:6}{}",
-        operation.data_type,
-        operation.reduction,
-        halves.iter().map(half).format("")
-    )
+    let halves = halves.iter().map(half).format("");
+    format!("{bytes:12}  {count:12}  {:>8}  {:>6}  {root:6}{halves}", operation.data_type, operation.reduction)
 }
 
 /// With as many decimals as fit, up to two.

@@ -15,13 +15,8 @@ pub fn table(node: &Node) -> Vec<String> {
     let row = |variant: &Variant| match variant.figure {
         Some(figure) => {
             let noise = if figure.is_beyond_noise || variant.settings.is_empty() { "" } else { "  within the noise" };
-            format!(
-                "  {:width$}  {:8.2}  {:5.1}%  {:+6.1}%{noise}",
-                variant.label(),
-                figure.gbps,
-                100.0 * figure.spread,
-                100.0 * figure.gain
-            )
+            let (gbps, spread, gain) = (figure.gbps, 100.0 * figure.spread, 100.0 * figure.gain);
+            format!("  {:width$}  {gbps:8.2}  {spread:5.1}%  {gain:+6.1}%{noise}", variant.label())
         }
         None => format!("  {:width$}  did not finish with right results", variant.label()),
     };
@@ -29,14 +24,10 @@ pub fn table(node: &Node) -> Vec<String> {
         vec![String::new(), format!("  {:width$}  {:>8}  {:>6}  {:>7}", "setting", "algbw", "spread", "gain")];
     lines.extend(variants.iter().map(row));
     let winners = tuning::worth_setting(&variants);
-    lines.push(
-        if winners.is_empty() {
-            "No setting gained more than the noise."
-        } else {
-            "For nccl.conf (each was measured alone, at this size):"
-        }
-        .into(),
-    );
+    lines.push(match winners.is_empty() {
+        true => "No setting gained more than the noise.".into(),
+        false => "For nccl.conf (each was measured alone, at this size):".into(),
+    });
     lines.extend(winners);
     lines.iter().map(|line| printable(line)).collect()
 }

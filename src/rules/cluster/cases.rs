@@ -4,8 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use itertools::Itertools;
 
-use crate::analysis::cluster::blame::{Blame, Unexplained};
-use crate::analysis::conviction::PairResults;
+use crate::analysis::{Blame, PairResults, Unexplained};
 use crate::model::{Cluster, Part, TaskRank};
 use crate::text::some_of;
 
@@ -131,6 +130,6 @@ fn parts(cluster: &Cluster, member: TaskRank, rails: &[usize]) -> Vec<Part> {
     let node = cluster.name(member);
     match adapters(cluster, member, rails) {
         none if none.is_empty() => vec![Part::Node(node.into())],
-        some => some.into_iter().map(|name| Part::Within(node.into(), Box::new(Part::Nic(name)))).collect(),
+        some => some.into_iter().map(|name| Part::Nic(name).on(node)).collect(),
     }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use itertools::Itertools;
 
 use super::ClusterScope;
-use crate::analysis::cluster::status::TrialStatus;
+use crate::analysis::TrialStatus;
 use crate::model::{
     Action, CheckResult, Ending, Finding, Member, Outcome, Part, Presence, RuleId, Severity, Stage, Trial,
 };

@@ -11,7 +11,7 @@ use std::collections::HashMap;
 
 use itertools::Itertools;
 
-use crate::analysis::cluster::blame::Blame;
+use crate::analysis::Blame;
 use crate::analysis::cluster::expect;
 use crate::model::{Bundle, Cluster, Node};
 

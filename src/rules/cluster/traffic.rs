@@ -6,10 +6,8 @@ use itertools::Itertools;
 
 use super::cases::{Case, cases};
 use super::cite_trial;
-use crate::analysis::cluster::blame::Blame;
 use crate::analysis::cluster::expect::{expectation, figure};
-use crate::analysis::cluster::status::{Slowness, TrialStatus, went_wrong};
-use crate::analysis::measurement;
+use crate::analysis::{Blame, Slowness, TrialStatus, measurement, went_wrong};
 use crate::model::{
     Action, CheckResult, Finding, LogEvent, MemberResult, Outcome, Part, Purpose, RuleId, Severity, TrafficPath, Trial,
     TrialKind, Unit,

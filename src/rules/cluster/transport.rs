@@ -50,7 +50,7 @@ pub fn inspect(scope: &ClusterScope, findings: &mut Vec<Finding>) -> Option<Chec
             Some(figure) => found.figure(TrafficPath::Net, figure.busbw_gbps, None, Unit::Gbps),
             None => found,
         };
-        Some(found.about([Part::Within(member.name.clone(), Box::new(Part::Config))]).citing([cite_trial(index)]))
+        Some(found.about([Part::Config.on(&member.name)]).citing([cite_trial(index)]))
     };
     let mut found = merge::repeats_in_a_job(used.iter().filter_map(judge).collect(), used.len());
     for finding in &mut found {
@@ -64,11 +64,8 @@ pub fn inspect(scope: &ClusterScope, findings: &mut Vec<Finding>) -> Option<Chec
 
 /// The trials in which an adapter beside its GPU went without GPUDirect RDMA. Among the other rails it would not show.
 fn staged_rails(cluster: &Cluster) -> HashMap<TaskRank, Vec<(usize, &Rail)>> {
-    let all_sent = cluster
-        .trials
-        .iter()
-        .enumerate()
-        .flat_map(|(index, trial)| trial.by_member.iter().map(move |sent| (index, trial, sent)));
+    let trials = cluster.trials.iter().enumerate();
+    let all_sent = trials.flat_map(|(index, trial)| trial.by_member.iter().map(move |sent| (index, trial, sent)));
     let staged = all_sent.filter(|(.., sent)| sent.transport.stages_rdma()).filter_map(|(index, trial, sent)| {
         let rail = cluster.members.get(sent.member)?.profile.rails.get(trial.rail?)?;
         rail.near.then_some((sent.member, (index, rail)))

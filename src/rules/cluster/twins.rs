@@ -26,7 +26,7 @@ pub fn nccl_versions(scope: &ClusterScope, findings: &mut Vec<Finding>) -> Optio
         let odd = others.iter().map(|(version, nodes)| format!("{version} on {}", names(nodes))).join(", ");
         let nodes = others.iter().flat_map(|(_, nodes)| nodes);
         let subjects = match next.len() < most.len() {
-            true => nodes.clone().map(|(_, node)| Part::Within(node.name.clone(), Box::new(Part::Config))).collect(),
+            true => nodes.clone().map(|(_, node)| Part::Config.on(&node.name)).collect(),
             false => vec![Part::Config],
         };
         let message = format!("NCCL is {odd}, but {usual} on {}", names(most));
@@ -65,7 +65,7 @@ pub fn ports(scope: &ClusterScope, findings: &mut Vec<Finding>) -> Option<CheckR
                 }
                 _ => continue,
             };
-            let subject = Part::Within(scope.bundle.nodes[index].name.clone(), Box::new(Part::Nic(nic.name.clone())));
+            let subject = Part::Nic(nic.name.clone()).on(&scope.bundle.nodes[index].name);
             findings.push(found.about([subject]).citing([format!("/nodes/{index}/facts/nics")]));
         }
     }

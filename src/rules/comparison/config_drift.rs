@@ -3,7 +3,7 @@ use std::cmp::Reverse;
 use itertools::Itertools;
 
 use super::{check, cite_node, with_details};
-use crate::analysis::compare::baseline::Comparison;
+use crate::analysis::Comparison;
 use crate::analysis::compare::digest::{DRIVER, slows_the_network};
 use crate::model::{Action, Bundle, Change, CheckResult, Finding, Fleet, Library, Part, RuleId, Severity};
 use crate::rules::Rule;
@@ -30,7 +30,7 @@ pub fn since_baseline(bundle: &Bundle, comparisons: &[Comparison], checks: &mut 
     let names = changes.iter().map(|change| &change.what).unique().collect_vec();
     let seen = if names.is_empty() { "no change".into() } else { format!("changed: {}", some_of(names)) };
     let finding = listing(bundle, &changes);
-    checks.push(check(CHECK, finding.as_slice(), seen));
+    checks.extend(check(CHECK, finding.as_slice(), seen));
     finding
 }
 
@@ -60,7 +60,7 @@ pub fn within_fleet(fleet: &Fleet, checks: &mut Vec<CheckResult>) -> Vec<Finding
         0 => "alike within each group".into(),
         nodes => format!("differs on {}", plural(nodes, "node")),
     };
-    checks.push(check(CHECK, &findings, seen));
+    checks.extend(check(CHECK, &findings, seen));
     findings
 }
 

@@ -3,7 +3,7 @@
 use itertools::Itertools;
 
 use super::{name_of, with_details};
-use crate::analysis::compare::baseline::Comparison;
+use crate::analysis::Comparison;
 use crate::model::{Action, Bundle, Finding, Severity, Test, TrafficPath};
 use crate::rules::run::run_incomplete;
 

@@ -1,10 +1,10 @@
 use itertools::Itertools;
 
-use super::{check, cite_node, with_details};
+use super::{cite_node, with_details};
 use crate::analysis::compare::blame;
 use crate::analysis::outlier;
-use crate::model::{Action, CheckResult, CheckStatus, Finding, Fleet, FleetNode, Part, RuleId, Severity, Shortfall};
-use crate::rules::Rule;
+use crate::model::{Action, CheckResult, Finding, Fleet, FleetNode, Part, RuleId, Severity, Shortfall};
+use crate::rules::{CheckOutcome, Rule};
 use crate::text::plural;
 
 pub static RULE: Rule = Rule {
@@ -42,17 +42,11 @@ pub fn inspect(fleet: &Fleet, checks: &mut Vec<CheckResult>) -> Vec<Finding> {
     let compared = fleet.nodes.iter().filter(|node| node.speed_percent.is_some()).count();
     let mut seen = format!("{} among {}", plural(total, "outlier"), plural(compared, "node"));
     if compared < fleet.nodes.len() {
-        seen += &format!(
-            "; speeds of {} not compared, which takes {} like nodes with traffic",
-            fleet.nodes.len() - compared,
-            outlier::FLEET.min_count
-        );
+        let (others, needed) = (fleet.nodes.len() - compared, outlier::FLEET.min_count);
+        seen += &format!("; speeds of {others} not compared, which takes {needed} like nodes with traffic");
     }
-    let mut check = check("outliers", &findings, seen);
-    if compared == 0 && findings.is_empty() {
-        check.status = CheckStatus::Skipped;
-    }
-    checks.push(check);
+    let outcome = if compared == 0 { CheckOutcome::Skipped(seen) } else { CheckOutcome::Seen(seen) };
+    checks.extend(outcome.result("outliers", crate::rules::rule::worst(&findings)));
     findings
 }
 

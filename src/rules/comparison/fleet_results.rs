@@ -18,14 +18,14 @@ pub fn inspect(fleet: &Fleet, checks: &mut Vec<CheckResult>) -> Vec<Finding> {
             read += &format!("; {number} {what}");
         }
     }
-    checks.push(check("bundles", &unreadable, read));
+    checks.extend(check("bundles", &unreadable, read));
 
     let cases = fleet.nodes.iter().enumerate().flat_map(|(at, node)| node.faults.iter().map(move |it| (at, node, it)));
     let by_rule = cases.into_group_map_by(|(_, _, fault)| (&fault.rule, fault.severity));
     let mut findings = by_rule.iter().sorted_by_key(|(key, _)| *key).filter_map(|(_, all)| merge(all)).collect_vec();
     let clean = fleet.nodes.iter().filter(|node| node.faults.is_empty()).count();
     let seen = format!("{clean} of {} passed on their own{}", fleet.nodes.len(), without_traffic(fleet));
-    checks.push(check("verdicts", &findings, seen));
+    checks.extend(check("verdicts", &findings, seen));
     findings.extend(unreadable);
     findings
 }

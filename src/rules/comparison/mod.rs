@@ -4,11 +4,10 @@ pub mod fleet_outlier;
 mod fleet_results;
 pub mod regression;
 
-use super::Area;
-use crate::analysis::compare::baseline::{
-    Comparison, {self},
-};
-use crate::model::{Bundle, CheckResult, CheckStatus, Finding, Severity, Status};
+use super::{Area, CheckOutcome};
+use crate::analysis::Comparison;
+use crate::analysis::compare::baseline::{self};
+use crate::model::{Bundle, CheckResult, Finding, Status};
 
 pub static AREA: Area =
     Area { title: "Comparison", rules: &[&regression::RULE, &fleet_outlier::RULE, &config_drift::RULE] };
@@ -26,7 +25,7 @@ pub fn inspect(bundle: &Bundle, findings: &mut Vec<Finding>, checks: &mut Vec<Ch
         let comparisons = baseline::compare(bundle, stored);
         let mut found = regression::inspect(bundle, stored, &comparisons, findings);
         found.extend(coverage::inspect(bundle, &comparisons, findings.iter().chain(&found)));
-        checks.push(check(regression::CHECK, &found, regression::seen(stored, &comparisons)));
+        checks.extend(check(regression::CHECK, &found, regression::seen(stored, &comparisons)));
         found.extend(config_drift::since_baseline(bundle, &comparisons, checks));
         findings.extend(found.into_iter().map(|finding| finding.citing([BASELINE.into()])));
     }
@@ -54,9 +53,8 @@ pub fn complete(bundle: &mut Bundle) {
     }
 }
 
-fn check(name: &str, found: &[Finding], reason: String) -> CheckResult {
-    let status = found.iter().map(|finding| finding.severity).max().unwrap_or(Severity::Info);
-    CheckResult { name: name.into(), status: CheckStatus::from(status), reason, node: None }
+fn check(name: &str, found: &[Finding], reason: String) -> Option<CheckResult> {
+    CheckOutcome::Seen(reason).result(name, super::rule::worst(found))
 }
 
 fn with_details(mut finding: Finding, lines: impl IntoIterator<Item = String>) -> Finding {

@@ -1,7 +1,7 @@
 use itertools::Itertools;
 
 use super::{is_of_several, name_of, with_details};
-use crate::analysis::compare::baseline::Comparison;
+use crate::analysis::Comparison;
 use crate::analysis::compare::{blame, shortfall};
 use crate::model::{Action, Baseline, Bundle, Finding, GpuId, Part, RuleId, Severity, Shortfall};
 use crate::rules::Rule;

@@ -21,12 +21,8 @@ fn inspect(scope: &Scope, findings: &mut Vec<Finding>) -> CheckOutcome {
         if attempt.broke() {
             hung.extend((!call.is_nccl()).then_some((evidence, attempt, message)));
         } else if !call.is_nccl() {
-            findings.push(worker_failure::from_outside(
-                &RULE,
-                format!("{message}: a signal had stopped {}", worker_failure::who(attempt)),
-                attempt,
-                evidence,
-            ));
+            let message = format!("{message}: a signal had stopped {}", worker_failure::who(attempt));
+            findings.push(worker_failure::from_outside(&RULE, message, attempt, evidence));
         }
     }
     findings.extend(worker_failure::findings(scope, &RULE, hung.into_iter()));

@@ -31,11 +31,8 @@ fn run(scope: &Scope, findings: &mut Vec<Finding>) -> CheckOutcome {
             cuda_failure(scope, |error| matches!(error.code, Some(CUDA_MISMATCH | CUDA_COMPAT_NOT_SUPPORTED)))?;
         // NVML matches the module, so the node is sound and the job has picked up another libcuda.
         let finding = failure.finding(&RULE, Severity::Fail, &format!("libcuda does not match {module}"));
-        Some(
-            finding
-                .action(Action::FixConfig)
-                .first_step("Look for a second libcuda.so.1 with `ldconfig -p` and on LD_LIBRARY_PATH."),
-        )
+        let step = "Look for a second libcuda.so.1 with `ldconfig -p` and on LD_LIBRARY_PATH.";
+        Some(finding.action(Action::FixConfig).first_step(step))
     };
     findings.extend(of_nvml.or_else(of_cuda).map(|finding| finding.about([Part::Driver])));
     CheckOutcome::Unlisted

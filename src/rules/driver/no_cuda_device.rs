@@ -45,12 +45,9 @@ fn none_listed(scope: &Scope, driver: &Driver) -> Finding {
         inconclusive(format!("the PCI bus has {count}, all kept for virtual machines (vfio-pci)"))
             .only_step("Run fabcheck inside the virtual machine.")
     } else if driver.version.is_none() {
-        RULE.finding(Severity::Fail, format!("the PCI bus has {count}, but NVIDIA's kernel module is not loaded"))
-            .about([Part::Driver])
-            .action(Action::Reset)
-            .only_step(
-                "Run `modprobe nvidia`. If it fails, check `dkms status` for this kernel, Secure Boot and nouveau.",
-            )
+        let message = format!("the PCI bus has {count}, but NVIDIA's kernel module is not loaded");
+        let step = "Run `modprobe nvidia`. If it fails, check `dkms status` for this kernel, Secure Boot and nouveau.";
+        RULE.finding(Severity::Fail, message).about([Part::Driver]).action(Action::Reset).only_step(step)
     } else if driver.nvml_error.as_ref().is_some_and(|error| error.call == VendorError::LOAD) {
         inconclusive(format!("the PCI bus has {count} and the driver is loaded, but libnvidia-ml.so.1 is missing"))
             .only_step("Start the container with GPUs and the `compute,utility` capabilities, or install the library.")

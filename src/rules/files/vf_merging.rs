@@ -19,12 +19,8 @@ struct Miss<'a> {
 
 pub fn finding(both: &FileAndMachine) -> Option<Finding> {
     let misses = both.ports.iter().unique_by(|nic| &nic.name).filter_map(|nic| miss(both, nic)).collect_vec();
-    let message = format!(
-        "NCCL will not find {} where {} puts them: {}",
-        plural(misses.len(), "NIC"),
-        both.path,
-        some_of(misses.iter().map(|miss| miss.name))
-    );
+    let names = some_of(misses.iter().map(|miss| miss.name));
+    let message = format!("NCCL will not find {} where {} puts them: {names}", plural(misses.len(), "NIC"), both.path);
     let mark = |miss: &Miss| (miss.entry.span_of("busid"), format!("NCCL looks for {} at {}", miss.name, miss.sought));
     let finding = both.warn(message, misses.iter().map(mark).collect())?;
     Some(if misses.iter().any(|miss| miss.by_merging) {

@@ -18,11 +18,8 @@ fn run(scope: &Scope, _: &mut Vec<Finding>) -> CheckOutcome {
     if !scope.node.is_live() || scope.facts.driver.is_empty() {
         return CheckOutcome::Unlisted;
     }
-    let errors = scope
-        .facts
-        .log_events
-        .iter()
-        .filter(|event| event.rule.is_some() && (event.during_run || event.age_s.is_some()));
+    let from_kernel = scope.facts.log_events.iter().filter(|event| event.during_run || event.age_s.is_some());
+    let errors = from_kernel.filter(|event| event.rule.is_some());
     CheckOutcome::Seen(match errors.count() {
         0 => "read, no GPU or NVSwitch errors".into(),
         count => format!("read; its {} judged under `logs`", if count == 1 { "error is" } else { "errors are" }),

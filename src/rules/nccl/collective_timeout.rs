@@ -1,4 +1,4 @@
-use crate::analysis::incident::{Incident, Symptom};
+use crate::analysis::{Incident, Symptom};
 use crate::model::{Action, Finding, Outcome, RuleId, Severity};
 use crate::rules::{Check, CheckOutcome, Rule, Scope, incident, worker_failure};
 
@@ -18,13 +18,8 @@ fn inspect(scope: &Scope, findings: &mut Vec<Finding>) -> CheckOutcome {
         && let Outcome::Hung { call, waited_s } = &incident.attempt.outcome
     {
         let after = if incident.is_in_teardown() { ", after the collectives had finished," } else { "" };
-        let mut finding = incident::finding(
-            &incident,
-            scope,
-            &RULE,
-            Severity::Fail,
-            &format!("no progress for {waited_s:.0} s in {}{after}", call.name),
-        );
+        let what = format!("no progress for {waited_s:.0} s in {}{after}", call.name);
+        let mut finding = incident::finding(&incident, scope, &RULE, Severity::Fail, &what);
         if finding.rule == RULE.id {
             finding.next_steps.truncate(1);
             finding.next_steps.extend(LIVE_STEPS.map(String::from));
@@ -35,11 +30,8 @@ fn inspect(scope: &Scope, findings: &mut Vec<Finding>) -> CheckOutcome {
         if let Outcome::Hung { call, waited_s } = &attempt.outcome
             && call.is_nccl()
         {
-            let message = format!(
-                "no progress for {waited_s:.0} s in {}: a signal had stopped {}",
-                call.name,
-                worker_failure::who(attempt)
-            );
+            let who = worker_failure::who(attempt);
+            let message = format!("no progress for {waited_s:.0} s in {}: a signal had stopped {who}", call.name);
             findings.push(worker_failure::from_outside(&RULE, message, attempt, evidence));
         }
     }

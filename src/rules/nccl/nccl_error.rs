@@ -18,11 +18,8 @@ fn inspect(scope: &Scope, findings: &mut Vec<Finding>) -> CheckOutcome {
     let errors = attempts.iter().filter_map(|(evidence, attempt)| {
         Some((evidence, attempt.outcome.error().filter(|error| error.api == Api::Nccl && attempt.broke())?))
     });
-    findings.extend(
-        errors
-            .take(1)
-            .map(|(evidence, error)| RULE.finding(Severity::Fail, error.to_string()).citing([evidence.clone()])),
-    );
+    let found = errors.map(|(place, error)| RULE.finding(Severity::Fail, error.to_string()).citing([place.clone()]));
+    findings.extend(found.take(1));
     let jobs = attempts.iter().filter_map(|(_, attempt)| attempt.job.collective()).collect_vec();
     match attempts.iter().find(|(_, attempt)| !attempt.finished()).map(|(_, attempt)| &attempt.outcome) {
         Some(Outcome::Failed { error, .. }) => CheckOutcome::Skipped(format!("{} failed", error.call)),

@@ -1,6 +1,6 @@
 use itertools::Itertools;
 
-use crate::analysis::links::{Links, avoids_nvlink, pairs};
+use crate::analysis::{Links, avoids_nvlink, pairs};
 use crate::model::{Action, Finding, Part, Purpose, RuleId, Severity};
 use crate::parse::settings::integer;
 use crate::rules::settings::env_policy::asks_for;
@@ -49,11 +49,8 @@ fn inspect(scope: &Scope, findings: &mut Vec<Finding>) -> CheckOutcome {
             (false, true) => "NCCL used TCP between GPUs of one node".into(),
             (false, false) => continue,
         };
-        let settings = STEERING
-            .iter()
-            .filter_map(|name| scope.facts.setting(name))
-            .map(|set| format!("{}={} ({})", set.name, set.value, set.source))
-            .join(", ");
+        let steering = STEERING.iter().filter_map(|name| scope.facts.setting(name));
+        let settings = steering.map(|set| format!("{}={} ({})", set.name, set.value, set.source)).join(", ");
         let message = if settings.is_empty() { problem } else { format!("{problem}, under {settings}") };
         findings
             .push(RULE.finding(Severity::Warn, message).about([Part::Config]).citing([scope.cite(&transport.origin)]));

@@ -28,9 +28,5 @@ pub static AREA: Area = Area {
 /// What pasted logs say of jobs that may span nodes. A live job's transports are judged with its trials.
 fn logged_across_nodes<'a>(scope: &Scope<'a>) -> impl Iterator<Item = &'a Sourced<Transport>> {
     let pasted = !scope.node.is_live();
-    scope
-        .facts
-        .transports
-        .iter()
-        .filter(move |transport| pasted && transport.nodes != Some(1) && transport.ranks != Some(1))
+    scope.facts.transports.iter().filter(move |it| pasted && it.nodes != Some(1) && it.ranks != Some(1))
 }

@@ -59,11 +59,8 @@ fn run(scope: &Scope, findings: &mut Vec<Finding>) -> CheckOutcome {
         findings.extend(note::findings(scope, &RULE, note.into_iter().collect()));
     }
     let indices = ports.iter().map(|nic| index(nic)).unique().join(", ");
-    when_asked(
-        scope,
-        CHECK,
-        format!("index {indices}, routable on {} of {} ports", ports.len() - faults.len(), ports.len()),
-    )
+    let routable = ports.len() - faults.len();
+    when_asked(scope, CHECK, format!("index {indices}, routable on {routable} of {} ports", ports.len()))
 }
 
 fn best(nic: &Nic) -> Option<&Gid> {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use itertools::Itertools;
 
-use crate::analysis::gpu_model::GpuModel;
+use crate::analysis::GpuModel;
 use crate::model::{FarEnd, Finding, GpuId, GpuIndex, Part, Severity};
 use crate::rules::{Rule, Scope};
 

@@ -1,5 +1,5 @@
 use crate::model::{Action, FabricState, Finding, Part, RuleId, Severity};
-use crate::rules::status::{cuda_failure, latest};
+use crate::rules::status::{CudaFailure, cuda_failure, latest};
 use crate::rules::{Check, CheckOutcome, Rule, Scope};
 
 pub static RULE: Rule = Rule {
@@ -37,11 +37,8 @@ fn run(scope: &Scope, findings: &mut Vec<Finding>) -> CheckOutcome {
     let finding = if none_registered(scope) {
         let finding = RULE.finding(severity, "no GPU has finished registering with the fabric manager");
         let finding = finding.citing(states.iter().map(|(state, _)| scope.cite(&state.origin)));
-        Some(
-            failure
-                .into_iter()
-                .fold(finding, |it, failure| it.detail(failure.error.to_string()).citing([failure.evidence])),
-        )
+        let add = |finding: Finding, it: CudaFailure| finding.detail(it.error.to_string()).citing([it.evidence]);
+        Some(failure.into_iter().fold(finding, add))
     } else if states.iter().any(|(_, fabric)| is_waiting(fabric) || fabric.failure.is_some()) {
         // The manager has answered, so the GPUs that it refused are the cause.
         None

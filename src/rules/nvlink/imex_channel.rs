@@ -1,4 +1,4 @@
-use crate::analysis::gpu_model::GpuModel;
+use crate::analysis::GpuModel;
 use crate::model::{Action, Finding, Part, RuleId, Severity};
 use crate::rules::status::latest;
 use crate::rules::{Check, CheckOutcome, Rule, Scope};

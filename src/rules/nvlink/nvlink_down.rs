@@ -1,7 +1,7 @@
 use itertools::Itertools;
 
 use super::board::{Wiring, link_matrix_faults};
-use crate::analysis::gpu_model::GpuModel;
+use crate::analysis::GpuModel;
 use crate::model::Severity::{Fail, Warn};
 use crate::model::{Action, FarEnd, Finding, GpuId, GpuState, LinkState, NvLink, Part, RuleId, Severity, Sourced};
 use crate::rules::status::{Hit, before, finding_about, findings_from, latest};

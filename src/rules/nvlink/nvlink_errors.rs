@@ -35,11 +35,8 @@ fn run(scope: &Scope, findings: &mut Vec<Finding>) -> CheckOutcome {
         None => findings.extend(findings_from(scope, &RULE, hits)),
     }
     if !scope.node.is_live() {
-        findings.extend(findings_from(
-            scope,
-            &RULE,
-            samples.iter().filter_map(|(state, _)| high_total(state)).collect(),
-        ));
+        let hits = samples.iter().filter_map(|(state, _)| high_total(state)).collect();
+        findings.extend(findings_from(scope, &RULE, hits));
     }
     if let Some(failure) = cuda_failure(scope, |error| error.code == Some(CUDA_NVLINK_UNCORRECTABLE)) {
         failure.add_to(findings, &RULE, "a copy met an uncorrectable NVLink error");

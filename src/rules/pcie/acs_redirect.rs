@@ -28,11 +28,8 @@ fn redirects(port: &PciDevice) -> bool {
 fn run(scope: &Scope, findings: &mut Vec<Finding>) -> CheckOutcome {
     if !scope.node.is_live() {
         // Pasted text does not say who sends to whom, so any switch port above a GPU counts.
-        let above = scope
-            .gpus
-            .iter()
-            .filter_map(|gpu| gpu.bus_id)
-            .flat_map(|gpu| scope.facts.pci_path(gpu).into_iter().skip(1));
+        let bus_ids = scope.gpus.iter().filter_map(|gpu| gpu.bus_id);
+        let above = bus_ids.flat_map(|gpu| scope.facts.pci_path(gpu).into_iter().skip(1));
         let ports: Vec<_> =
             above.filter(|port| port.parent.is_some() && redirects(port)).unique_by(|port| port.bus_id).collect();
         findings.extend(finding(scope, &ports, "peer traffic").filter(|_| needs_isolation(scope).is_none()));

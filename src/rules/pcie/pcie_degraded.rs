@@ -1,8 +1,7 @@
 use itertools::Itertools;
 
 use crate::analysis::adapters::data_ports;
-use crate::analysis::gpu_model::GpuModel;
-use crate::analysis::links::width_of_hidden_slot;
+use crate::analysis::{GpuModel, width_of_hidden_slot};
 use crate::model::Severity::{Fail, Warn};
 use crate::model::{
     Action, BusId, Finding, Gpu, GpuId, Job, Moment, Origin, Part, PciDevice, PcieLink, RuleId, Severity, Sourced,

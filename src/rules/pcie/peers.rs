@@ -2,8 +2,8 @@
 
 use itertools::Itertools;
 
+use crate::analysis::GpuModel;
 use crate::analysis::adapters::data_ports;
-use crate::analysis::gpu_model::GpuModel;
 use crate::model::{BusId, FarEnd, Gpu, TrafficPath};
 use crate::rules::Scope;
 

@@ -4,23 +4,17 @@ use itertools::Itertools;
 use strum::IntoEnumIterator;
 
 use super::run_incomplete::RULE;
-use crate::analysis::measurement::{Analysis, Relevance};
-use crate::analysis::usable::{
-    Obstacle, largest_fitting_bytes, unsupported, {self},
-};
-use crate::model::{Action, Attempt, Ending, Finding, GpuIndex, Job, Origin, Outcome, Part, Severity, Stage, TestKind};
+use crate::analysis::usable::{self};
+use crate::analysis::{Analysis, Obstacle, Relevance, largest_fitting_bytes, unsupported};
+use crate::model::{Attempt, Ending, Finding, GpuIndex, Job, Origin, Outcome, Part, Severity, Stage, Sweep, TestKind};
 use crate::rules::{CheckOutcome, Scope, worker_failure};
 use crate::text::gpu_list;
 
 pub fn inspect(scope: &Scope, findings: &mut Vec<Finding>) -> CheckOutcome {
     let Some(ending) = scope.node.ending else { return CheckOutcome::Unlisted };
     findings.extend(ended_early(scope, ending));
-    findings.extend(
-        (0..)
-            .zip(&scope.node.attempts)
-            .filter_map(|(index, attempt)| Some(not_run(attempt)?.citing([scope.cite(&Origin::Attempt(index))])))
-            .take(1),
-    );
+    let cited = |(index, attempt)| Some(not_run(attempt)?.citing([scope.cite(&Origin::Attempt(index))]));
+    findings.extend(scope.node.attempts.iter().enumerate().find_map(cited));
     if scope.request.wants_traffic()
         && ending == Ending::Finished
         && scope.node.attempts.iter().take(2).all(Attempt::finished)
@@ -41,13 +35,7 @@ fn incomplete(message: String) -> Finding {
 }
 
 fn ended_early(scope: &Scope, ending: Ending) -> Option<Finding> {
-    let cut = scope
-        .node
-        .attempts
-        .iter()
-        .enumerate()
-        .rev()
-        .find(|(_, attempt)| matches!(attempt.outcome, Outcome::CutShort { .. }));
+    let cut = scope.node.attempts.iter().enumerate().rfind(|(_, it)| matches!(it.outcome, Outcome::CutShort { .. }));
     let during = cut
         .and_then(|(_, attempt)| attempt.outcome.call())
         .map(|call| format!(" during {}", worker_failure::place(call)))
@@ -85,11 +73,8 @@ fn not_run(attempt: &Attempt) -> Option<Finding> {
 }
 
 fn left_out(scope: &Scope) -> Vec<Finding> {
-    let blocked = scope
-        .gpus
-        .iter()
-        .filter_map(|gpu| Some((usable::obstacle(scope.request, scope.node, gpu)?, gpu.id.index()?)))
-        .into_group_map();
+    let obstacle = |gpu| usable::obstacle(scope.request, scope.node, gpu);
+    let blocked = scope.gpus.iter().filter_map(|gpu| Some((obstacle(gpu)?, gpu.id.index()?))).into_group_map();
     let finding = |(obstacle, gpus): (Obstacle, Vec<GpuIndex>)| {
         let (why, step) = match obstacle {
             Obstacle::Mig => {
@@ -106,13 +91,9 @@ fn left_out(scope: &Scope) -> Vec<Finding> {
             Obstacle::Busy => return None,
         };
         // A GPU that failed its canary is named by the finding on what broke.
-        (obstacle != Obstacle::FailedCanary || scope.first_hand_attempts().all(|(_, attempt)| attempt.finished())).then(
-            || {
-                let finding =
-                    incomplete(format!("traffic was left out on {}, since {why}", gpu_list(&gpus))).only_step(step);
-                finding.about(gpus.into_iter().map(Part::gpu)).citing([scope.cite(&Origin::Attempt(0))])
-            },
-        )
+        let named = obstacle == Obstacle::FailedCanary && scope.first_hand_attempts().any(|(_, it)| !it.finished());
+        let finding = incomplete(format!("traffic was left out on {}, since {why}", gpu_list(&gpus))).only_step(step);
+        (!named).then(|| finding.about(gpus.into_iter().map(Part::gpu)).citing([scope.cite(&Origin::Attempt(0))]))
     };
     blocked.into_iter().sorted().filter_map(finding).collect()
 }
@@ -124,13 +105,8 @@ fn ranks(scope: &Scope) -> Vec<GpuIndex> {
 }
 
 fn types_cut(scope: &Scope) -> Option<Finding> {
-    let why = scope
-        .request
-        .sweep
-        .as_ref()?
-        .sweeps
-        .iter()
-        .find_map(|sweep| unsupported(scope.node, sweep.operation, &ranks(scope)))?;
+    let sweeps = &scope.request.sweep.as_ref()?.sweeps;
+    let why = sweeps.iter().find_map(|sweep| unsupported(scope.node, sweep.operation, &ranks(scope)))?;
     let severity = if scope.facts.collectives.is_empty() { Severity::Inconclusive } else { Severity::Info };
     Some(
         RULE.finding(severity, format!("some sweeps of 8-bit floats were left out: {why}"))
@@ -141,11 +117,8 @@ fn types_cut(scope: &Scope) -> Option<Finding> {
 fn sizes_cut(scope: &Scope) -> Option<Finding> {
     let gpus = ranks(scope);
     let largest = largest_fitting_bytes(scope.node, &gpus);
-    let asked = scope
-        .request
-        .sweep
-        .as_ref()
-        .map(|asked| asked.sweeps.iter().flat_map(|sweep| &sweep.sizes_bytes).any(|&bytes| bytes > largest));
+    let is_cut = |sweep: &Sweep| sweep.sizes_bytes.iter().any(|&bytes| bytes > largest);
+    let asked = scope.request.sweep.as_ref().map(|asked| asked.sweeps.iter().any(is_cut));
     // The standard collectives need their 1 GiB to be judged at all.
     let severity = if asked.is_none() && gpus.len() > 1 && gpus.iter().all_unique() {
         Severity::Inconclusive
@@ -174,11 +147,8 @@ fn missing_traffic(scope: &Scope) -> Option<Finding> {
         scope.request.wants(stage) && !is_complete(scope.facts, &gpus, &measured)
     };
     let missing = TestKind::iter().find(is_missing)?.noun();
-    Some(
-        incomplete(format!("the {missing} that were asked for did not all run"))
-            .action(Action::Retry)
-            .only_step("Run again with `-v` to see why."),
-    )
+    let message = format!("the {missing} that were asked for did not all run");
+    Some(incomplete(message).only_step("Run again with `-v` to see why."))
 }
 
 fn restricted(scope: &Scope) -> Option<Finding> {

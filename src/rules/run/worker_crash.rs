@@ -1,7 +1,6 @@
 use itertools::Itertools;
 
-use crate::analysis::incident::{Incident, Symptom};
-use crate::analysis::usable;
+use crate::analysis::{Incident, Symptom, usable};
 use crate::model::{Action, Api, Finding, Job, Outcome, Part, RuleId, Severity};
 use crate::rules::{Check, CheckOutcome, Rule, Scope, incident, worker_failure};
 
@@ -21,13 +20,8 @@ fn inspect(scope: &Scope, findings: &mut Vec<Finding>) -> CheckOutcome {
     if let Some(incident) = Incident::find(scope.request, scope.node, Symptom::Crash)
         && let Outcome::Crashed { call, how } = &incident.attempt.outcome
     {
-        findings.push(incident::finding(
-            &incident,
-            scope,
-            &RULE,
-            Severity::Fail,
-            &format!("{} died ({how}) in {}", worker_failure::who(incident.attempt), call.name),
-        ));
+        let what = format!("{} died ({how}) in {}", worker_failure::who(incident.attempt), call.name);
+        findings.push(incident::finding(&incident, scope, &RULE, Severity::Fail, &what));
     }
     let mut broken = Vec::new();
     for (evidence, attempt) in scope.first_hand_attempts() {
@@ -45,11 +39,8 @@ fn inspect(scope: &Scope, findings: &mut Vec<Finding>) -> CheckOutcome {
                 broken.push((evidence, attempt, format!("{error} during {}", worker_failure::place(call))));
             }
             Outcome::Killed { call, out_of_memory: false } => {
-                let message = format!(
-                    "{} was killed from outside in {}",
-                    worker_failure::who(attempt),
-                    worker_failure::place(call)
-                );
+                let (who, place) = (worker_failure::who(attempt), worker_failure::place(call));
+                let message = format!("{who} was killed from outside in {place}");
                 findings.push(worker_failure::from_outside(&RULE, message, attempt, evidence));
             }
             _ => {}

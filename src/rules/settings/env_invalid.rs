@@ -62,11 +62,8 @@ fn clashes<'a>(scope: &Scope<'a>) -> impl Iterator<Item = Note<'a>> {
     let channels = only("NCCL_MAX_NCHANNELS").and_then(|setting| {
         let (fewest, most) = (number("NCCL_MIN_NCHANNELS")?, number("NCCL_MAX_NCHANNELS")?);
         let problem = format!("is below NCCL_MIN_NCHANNELS={fewest}, which wins");
-        Some(
-            warn(problem, "Lower the minimum, or raise the maximum.")
-                .filter(|_| (0..fewest).contains(&most))?
-                .on_value(setting),
-        )
+        let remark = warn(problem, "Lower the minimum, or raise the maximum.")?;
+        (0..fewest).contains(&most).then(|| remark.on_value(setting))
     });
     let network = only("NCCL_NET").filter(|net| net.value.eq_ignore_ascii_case("IB")).and_then(|setting| {
         // In a script the two may be in different branches.

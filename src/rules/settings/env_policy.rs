@@ -29,12 +29,7 @@ fn run(scope: &Scope, findings: &mut Vec<Finding>) -> CheckOutcome {
     if !are_complete(scope) {
         return CheckOutcome::Unlisted;
     }
-    let in_force = scope
-        .facts
-        .settings
-        .iter()
-        .filter(|setting| !setting.shadowed)
-        .into_group_map_by(|setting| setting.name.as_str());
+    let in_force = scope.facts.settings.iter().filter(|it| !it.shadowed).into_group_map_by(|it| it.name.as_str());
     let set = |name: &str| in_force.get(name).map_or(&[][..], Vec::as_slice);
     let (demands, site) = (&policy.settings, &policy.name);
     let mut notes: Vec<Note> = Vec::new();
@@ -68,10 +63,8 @@ fn run(scope: &Scope, findings: &mut Vec<Finding>) -> CheckOutcome {
     if let Some(setting) = literal(scope.facts, "NCCL_NET")
         && let Some((severity, asked)) = other_network(policy, &setting.value)
     {
-        notes.extend(
-            remark(severity, format!("differs: {asked}"), "Name that network, or unset it.")
-                .map(|it| it.on_value(setting)),
-        );
+        let differs = remark(severity, format!("differs: {asked}"), "Name that network, or unset it.");
+        notes.extend(differs.map(|it| it.on_value(setting)));
     }
     findings.extend(note::findings(scope, &RULE, notes));
     let (required, recommended, forbidden) =
@@ -131,12 +124,8 @@ fn default_will_do(name: &str, values: &Values) -> bool {
 }
 
 fn describe(values: &Values) -> String {
-    values
-        .0
-        .iter()
-        .take(8)
-        .map(|value| if value == Values::ANY { "a value".into() } else { shorten(value) })
-        .join(" or ")
+    let show = |value: &String| if value == Values::ANY { "a value".into() } else { shorten(value) };
+    values.0.iter().take(8).map(show).join(" or ")
 }
 
 /// Plugins for one network go by several names.

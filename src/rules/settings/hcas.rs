@@ -48,11 +48,8 @@ fn selects_none(scope: &Scope, up: &[&Nic]) -> Option<Remark> {
         Some(_) => (Severity::Fail, "NCCL does not start"),
         None => (Severity::Warn, "nodes talk over TCP"),
     };
-    remark(
-        severity,
-        format!("selects no port that is up, so {effect}"),
-        format!("Choose from {}, or unset it.", names(up)),
-    )
+    let fix = format!("Choose from {}, or unset it.", names(up));
+    remark(severity, format!("selects no port that is up, so {effect}"), fix)
 }
 
 fn strays(list: &DeviceList, ports: &[&Nic]) -> Option<Remark> {

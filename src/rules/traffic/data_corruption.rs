@@ -1,9 +1,7 @@
 use itertools::Itertools;
 use strum::IntoEnumIterator;
 
-use crate::analysis::incident::{Incident, Symptom};
-use crate::analysis::measurement::{Measurement, Relevance};
-use crate::analysis::suspects;
+use crate::analysis::{Incident, Measurement, Relevance, Symptom, suspects};
 use crate::model::{Action, Corruption, Finding, RuleId, Severity, Shape, TestKind};
 use crate::rules::{Check, CheckOutcome, Rule, Scope, incident};
 use crate::text::plural;

@@ -1,10 +1,7 @@
 use itertools::Itertools;
 
-use crate::analysis::links::Links;
-use crate::analysis::speed::Assessed;
-use crate::analysis::suspects::{
-    Tested, {self},
-};
+use crate::analysis::suspects::{self};
+use crate::analysis::{Assessed, Links, Tested};
 use crate::model::{Action, Finding, RuleId, Severity, TestKind, TrafficPath, Unit};
 use crate::rules::{Check, CheckOutcome, Rule, Scope};
 

@@ -1,13 +1,7 @@
 use itertools::Itertools;
 
-use crate::analysis::floors::Class;
-use crate::analysis::incident::{Incident, Symptom};
-use crate::analysis::measurement::collective::JUDGED_BYTES;
-use crate::analysis::measurement::{Measurement, Relevance};
-use crate::analysis::speed::Assessed;
-use crate::analysis::suspects::{
-    touches, {self},
-};
+use crate::analysis::suspects::{self};
+use crate::analysis::{Assessed, Class, Incident, JUDGED_BYTES, Measurement, Relevance, Symptom, touches};
 use crate::model::{
     Action, Finding, Part, RuleId, Setting, Severity, Shape, Stage, Test, TestKind, TestResult, TrafficPath, stats,
 };
@@ -166,11 +160,8 @@ fn place_blame(scope: &Scope, test: Test, mut finding: Finding) -> Finding {
     let is_pairwise = matches!(test, Test::Collective { operation, .. } if operation.collective.is_pairwise());
     let is_no_cap =
         |setting: &Setting| setting.name == "NCCL_ALGO" && (is_pairwise || setting.value.eq_ignore_ascii_case("ring"));
-    let tuning = TUNING
-        .iter()
-        .filter_map(|name| scope.facts.setting(name).filter(|setting| !is_no_cap(setting)))
-        .map(|setting| format!("{}={}", setting.name, setting.value))
-        .join(", ");
+    let caps = TUNING.iter().filter_map(|name| scope.facts.setting(name).filter(|setting| !is_no_cap(setting)));
+    let tuning = caps.map(|setting| format!("{}={}", setting.name, setting.value)).join(", ");
     if !by_copies.is_empty() {
         finding.subjects = by_copies;
     } else if !tuning.is_empty() {

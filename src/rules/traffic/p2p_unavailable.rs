@@ -2,13 +2,9 @@ use std::collections::BTreeMap;
 
 use itertools::Itertools;
 
-use crate::analysis::gpu_model::GpuModel;
-use crate::analysis::links::Distance;
-use crate::analysis::speed::Speed;
-use crate::analysis::suspects::{
-    Tested, {self},
-};
-use crate::model::{Action, Finding, GpuIndex, Part, PeerAccess, Route, RuleId, Severity, Sourced};
+use crate::analysis::suspects::{self};
+use crate::analysis::{Distance, GpuModel, Speed, Tested};
+use crate::model::{Action, Finding, GpuIndex, Part, PeerAccess, RuleId, Severity, Sourced};
 use crate::rules::{Check, CheckOutcome, Rule, Scope};
 
 pub static RULE: Rule = Rule {
@@ -33,10 +29,8 @@ fn inspect(scope: &Scope, findings: &mut Vec<Finding>) -> CheckOutcome {
         .iter()
         .filter(|access| scope.judges(access.from) && scope.judges(access.to) && access.from != access.to)
     {
-        pairs
-            .entry((access.from.min(access.to), access.from.max(access.to)))
-            .or_default()
-            .extend((!access.allowed).then_some(access));
+        let pair = (access.from.min(access.to), access.from.max(access.to));
+        pairs.entry(pair).or_default().extend((!access.allowed).then_some(access));
     }
     if pairs.is_empty() {
         return CheckOutcome::Unlisted;
@@ -104,11 +98,7 @@ fn refusals(scope: &Scope, pairs: &[Pair], severity: Severity, kind: &str, altho
     let refused = pairs.iter().filter(|(_, refusals)| !refusals.is_empty()).collect_vec();
     let all = || refused.iter().flat_map(|(_, refusals)| refusals.iter());
     let first = all().next()?;
-    let tested = pairs.iter().map(|&(&(a, b), refusals)| Tested {
-        ends: Route::between(a, b).parts(),
-        kind: (),
-        failed: !refusals.is_empty(),
-    });
+    let tested = pairs.iter().map(|&(&(a, b), refusals)| Tested::pair(a, b, !refusals.is_empty()));
     let suspects: Vec<Part> = suspects::reduce(tested);
     let count = if refused.len() == pairs.len() {
         format!("all {}", pairs.len())
@@ -120,9 +110,6 @@ fn refusals(scope: &Scope, pairs: &[Pair], severity: Severity, kind: &str, altho
         None => access.according_to.to_string(),
     });
     let finding = RULE.finding(severity, format!("{count} {kind} refuse peer access{although}")).about(suspects);
-    Some(
-        finding
-            .detail(format!("according to {}; copies between them go through the host", sources.format(" and ")))
-            .citing([scope.cite(&first.origin)]),
-    )
+    let detail = format!("according to {}; copies between them go through the host", sources.format(" and "));
+    Some(finding.detail(detail).citing([scope.cite(&first.origin)]))
 }

@@ -6,12 +6,9 @@ use std::ops::RangeBounds;
 use itertools::Itertools;
 
 use super::low_bandwidth::RULE;
-use crate::analysis::gpu_model::GpuModel;
 use crate::analysis::outlier::{PASTED_GPUS, PASTED_PAIRS, Peers};
-use crate::analysis::speed::{Assessed, Speed};
-use crate::analysis::suspects::{
-    Tested, {self},
-};
+use crate::analysis::suspects::{self};
+use crate::analysis::{Assessed, GpuModel, Speed, Tested};
 use crate::model::{
     Action, CollectiveResult, Finding, GpuIndex, Part, Severity, Shape, Sourced, Test, TrafficPath, Unit,
 };
@@ -39,11 +36,8 @@ pub fn inspect(scope: &Scope, findings: &mut Vec<Finding>) -> CheckOutcome {
     let (direct, staged): (Vec<_>, Vec<_>) = one_way.partition(|copy| copy.conditions.direct != Some(false));
     if direct.iter().all(|copy| copy.slow.is_none()) {
         let unjudged = direct.iter().copied().filter(|copy| copy.expectation.is_none()).collect_vec();
-        findings.extend(
-            slower_than_staged(scope, &direct, &staged)
-                .or_else(|| slower_than_the_others(scope, &unjudged))
-                .or_else(|| too_slow_for_modules(scope, &unjudged)),
-        );
+        let slow = slower_than_staged(scope, &direct, &staged).or_else(|| slower_than_the_others(scope, &unjudged));
+        findings.extend(slow.or_else(|| too_slow_for_modules(scope, &unjudged)));
     }
     let slow = sweeps(scope).find_map(|sweep| slow_collective(scope, fastest(sweep, NETWORK_JUDGED_BYTES..)?));
     findings.extend(slow.or_else(|| sweeps(scope).find_map(|sweep| collapse(scope, sweep))));
@@ -93,14 +87,8 @@ fn slow_copies(
 ) -> Option<Finding> {
     let slow = copies.iter().filter_map(|copy| Some((copy, reference(copy)?))).collect_vec();
     let &(worst, expected) = slow.iter().min_by(|a, b| a.0.figure.total_cmp(&b.0.figure))?;
-    let message = format!(
-        "{} of {} peer copies are slow; {} gave {} GB/s, {against} {}",
-        slow.len(),
-        copies.len(),
-        worst.label,
-        rate(worst.figure),
-        rate(expected)
-    );
+    let counts = format!("{} of {} peer copies are slow", slow.len(), copies.len());
+    let message = format!("{counts}; {} gave {} GB/s, {against} {}", worst.label, rate(worst.figure), rate(expected));
     let tested = |copy: &&Assessed| Tested { ends: copy.parts(), kind: (), failed: reference(copy).is_some() };
     let found = RULE.finding(Severity::Warn, message).about(suspects::reduce(copies.iter().map(tested)));
     let found =

@@ -83,14 +83,8 @@ impl Running {
 
 fn worker_end(slot: &WorkerSlot) -> WorkerEnd {
     let outcome = slot.outcome.clone().unwrap_or(Outcome::Unknown);
-    WorkerEnd {
-        pid: slot.pid,
-        rank: slot.rank,
-        gpus: slot.gpus.clone(),
-        outcome,
-        stopped: slot.stopped,
-        unreaped: false,
-    }
+    let WorkerSlot { pid, rank, stopped, .. } = *slot;
+    WorkerEnd { pid, rank, gpus: slot.gpus.clone(), outcome, stopped, unreaped: false }
 }
 
 /// Lowest for the likeliest cause: when one rank dies or stops, the others fail or hang.

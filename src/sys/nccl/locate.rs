@@ -17,13 +17,8 @@ pub fn candidates(given: Option<&str>) -> Vec<(PathBuf, &'static str)> {
     ];
     let mut places = vec![(PathBuf::from(FILE_NAME), "loader path")];
     for (prefix, kind) in environments {
-        places.extend(
-            prefix
-                .iter()
-                .filter(|prefix| prefix.is_absolute())
-                .flat_map(|prefix| within(prefix))
-                .map(|path| (path, kind)),
-        );
+        let absolute = prefix.filter(|prefix| prefix.is_absolute());
+        places.extend(absolute.iter().flat_map(|prefix| within(prefix)).map(|path| (path, kind)));
     }
     places
 }
@@ -37,12 +32,8 @@ fn python_on_path() -> Option<PathBuf> {
 
 fn within(prefix: &Path) -> Vec<PathBuf> {
     let lib = prefix.join("lib");
-    let pythons = lib
-        .read_dir()
-        .into_iter()
-        .flatten()
-        .flatten()
-        .filter(|entry| entry.file_name().as_encoded_bytes().starts_with(b"python3"));
+    let entries = lib.read_dir().into_iter().flatten().flatten();
+    let pythons = entries.filter(|entry| entry.file_name().as_encoded_bytes().starts_with(b"python3"));
     let wheels = pythons.flat_map(|python| {
         ["site-packages", "dist-packages"].map(|packages| python.path().join(packages).join("nvidia/nccl/lib"))
     });

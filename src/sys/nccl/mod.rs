@@ -25,12 +25,8 @@ impl Nccl {
                 Ok(api) => {
                     let file_name = path.file_name().unwrap_or_default().to_string_lossy();
                     let loaded = super::loaded::path_of(&file_name).or(given.map(String::from));
-                    let library = Library {
-                        name: Library::NCCL.into(),
-                        path: loaded,
-                        version: Some(version(&api)?),
-                        found_by: Some(found_by.into()),
-                    };
+                    let (version, found_by) = (Some(version(&api)?), Some(found_by.into()));
+                    let library = Library { name: Library::NCCL.into(), path: loaded, version, found_by };
                     return Ok(Box::leak(Box::new(Self { api, library })));
                 }
                 Err(error) => {

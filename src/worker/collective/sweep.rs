@@ -62,13 +62,9 @@ impl Sweeper<'_> {
     pub fn run(&mut self, sweep: &Sweep) -> Result<()> {
         let ranks = self.job.ranks();
         let rank = self.job.first_rank();
-        let shape_of = |bytes, in_place| Shape {
-            operation: sweep.operation,
-            in_place,
-            piece: sweep.operation.piece_bytes(bytes, ranks),
-            rank,
-            ranks,
-        };
+        let operation = sweep.operation;
+        let piece = |bytes| operation.piece_bytes(bytes, ranks);
+        let shape_of = |bytes, in_place| Shape { operation, in_place, piece: piece(bytes), rank, ranks };
         // NCCL connects its ranks when a size first needs an algorithm, so one call at each doubling counts as start-up.
         for &bytes in sweep.sizes_bytes.iter().dedup_by(|a, b| a.leading_zeros() == b.leading_zeros()) {
             self.announce(shape_of(bytes, false), Phase::Startup, 0.0);
@@ -95,11 +91,8 @@ impl Sweeper<'_> {
             let started = Instant::now();
             self.enqueue(shape, 0..warmups)?;
             self.wait()?;
-            self.announce(
-                shape,
-                Phase::Traffic,
-                started.elapsed().as_secs_f64() / f64::from(warmups) * f64::from(sweep.iterations),
-            );
+            let each_s = started.elapsed().as_secs_f64() / f64::from(warmups);
+            self.announce(shape, Phase::Traffic, each_s * f64::from(sweep.iterations));
             let seconds = self.time(shape, sweep.iterations)?;
             // Below this size the time is all latency, which does not grow.
             seconds_per_byte = seconds / shape.total().max(1 << 20) as f64;
@@ -123,35 +116,23 @@ impl Sweeper<'_> {
 
     fn announce(&self, shape: Shape, phase: Phase, predicted_s: f64) {
         let name = shape.operation.collective.call_name().into();
-        self.channel.send(&protocol::Event::Call(Call {
-            name,
-            phase,
-            gpus: self.gpus.into(),
-            bytes: Some(shape.total()),
-            predicted_s: Some(predicted_s),
-        }));
+        let call =
+            Call { name, phase, gpus: self.gpus.into(), bytes: Some(shape.total()), predicted_s: Some(predicted_s) };
+        self.channel.send(&protocol::Event::Call(call));
     }
 
     /// One call on fresh values, compared on each GPU that receives.
     fn check(&mut self, shape: Shape) -> Result<Vec<Corruption>> {
         self.checks_made += 1;
-        let values = Values {
-            operation: shape.operation,
-            seed: pattern_seed(self.checks_made),
-            ranks: shape.ranks,
-            rank: None,
-            first: 0,
-        };
+        let seed = pattern_seed(self.checks_made);
+        let values = Values { operation: shape.operation, seed, ranks: shape.ranks, rank: None, first: 0 };
         for member in &self.members {
             let (send, receive) = member.regions(shape, 0);
             if receive.bytes() > 0 {
                 member.stream.set(receive, POISON)?;
             }
-            member.gpu.kernels.fill_values(
-                member.stream,
-                send,
-                Values { rank: Some(member.communicator.rank), ..values },
-            )?;
+            let own = Values { rank: Some(member.communicator.rank), ..values };
+            member.gpu.kernels.fill_values(member.stream, send, own)?;
             member.mismatches.clear(member.stream)?;
         }
         self.enqueue(shape, 0..1)?;
@@ -160,19 +141,13 @@ impl Sweeper<'_> {
             let (_, receive) = member.regions(shape, 0);
             for expected in member.shape(shape).expected() {
                 let values = Values { rank: expected.from, first: expected.first, ..values };
-                member.gpu.kernels.check_values(
-                    member.stream,
-                    receive.part(expected.offset, shape.piece),
-                    values,
-                    &member.mismatches,
-                )?;
+                let piece = receive.part(expected.offset, shape.piece);
+                member.gpu.kernels.check_values(member.stream, piece, values, &member.mismatches)?;
             }
         }
-        self.members
-            .iter()
-            .map(|member| member.stream.synchronize().and_then(|()| member.mismatches.read()))
-            .flatten_ok()
-            .collect()
+        let read =
+            self.members.iter().map(|member| member.stream.synchronize().and_then(|()| member.mismatches.read()));
+        read.flatten_ok().collect()
     }
 
     /// Seconds for one call, averaged over the calls and over this process's ranks.

@@ -79,13 +79,8 @@ impl CopyBuffers {
             Ok(()) => self.peers.push((peer.index, peer.context)),
             Err(error) => {
                 let reason = Some(error.to_string());
-                channel.fact(PeerAccess {
-                    from: self.gpu.index,
-                    to: peer.index,
-                    according_to: Api::Cuda,
-                    allowed: false,
-                    reason,
-                });
+                let (from, to) = (self.gpu.index, peer.index);
+                channel.fact(PeerAccess { from, to, according_to: Api::Cuda, allowed: false, reason });
             }
         }
         Ok(self.reaches(peer.index))

@@ -142,14 +142,8 @@ impl Copier {
             let direct = self.connect(transfer.route, driver, channel)?;
             let numa_refused = transfer.route.peer.is_none() && self.by_gpu[&transfer.route.gpu].numa_refused;
             if transfer.engine != Engine::Sm || direct != Some(false) {
-                results.push(CopyResult {
-                    transfer,
-                    concurrency: batch.concurrency,
-                    batch: number,
-                    direct,
-                    numa_refused,
-                    ..CopyResult::default()
-                });
+                let blank = CopyResult { concurrency: batch.concurrency, batch: number, ..CopyResult::default() };
+                results.push(CopyResult { transfer, direct, numa_refused, ..blank });
             }
         }
         Ok(results)
@@ -165,12 +159,8 @@ impl Copier {
         }
         self.samples_taken += 1;
         let flows = flow::lay_out(&self.by_gpu, &transfers, &legs);
-        let readings = sample::take(
-            &flows,
-            self.gate.as_ref().expect("made with the first buffers"),
-            self.samples_taken,
-            channel,
-        )?;
+        let gate = self.gate.as_ref().expect("made with the first buffers");
+        let readings = sample::take(&flows, gate, self.samples_taken, channel)?;
         let mut totals = vec![0.0; results.len()];
         for (flow, reading) in flows.iter().zip(readings) {
             let result = &mut results[flow.index];

@@ -28,12 +28,8 @@ pub fn take(flows: &[Flow], gate: &Flag, sample: u64, channel: &Channel) -> Resu
     copy(flows, gate, channel)?;
     for (flow, &seed) in flows.iter().zip(&seeds) {
         flow.checker.mismatches.clear(flow.checker.stream)?;
-        flow.destination.buffers.gpu.kernels.check(
-            flow.checker.stream,
-            flow.destination.region,
-            seed,
-            &flow.checker.mismatches,
-        )?;
+        let (to, checker) = (&flow.destination, flow.checker);
+        to.buffers.gpu.kernels.check(checker.stream, to.region, seed, &checker.mismatches)?;
     }
     let read = |flow: &Flow| {
         channel.announce("cuStreamSynchronize after fc_check", Phase::Traffic, &[flow.destination.buffers.gpu.index]);

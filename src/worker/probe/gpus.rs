@@ -10,6 +10,7 @@ use crate::host::driver::{device_files, granted_gpu};
 use crate::host::pci::Bus;
 use crate::host::without_sysroot;
 use crate::model::{Api, ComputeMode, Gpu, GpuId, GpuIndex, Library, Moment, PcieLink, PeerAccess, Phase, VendorError};
+use crate::sys::loaded;
 use crate::sys::nvml::{
     field, vendor_error, {self},
 };
@@ -23,12 +24,8 @@ pub struct Gpus {
 impl Gpus {
     pub fn find(bus: &Bus, channel: &Channel) -> Result<Self, VendorError> {
         let nvml = nvml::start()?;
-        channel.fact(Library {
-            name: Library::NVML.into(),
-            path: crate::sys::loaded::path_of(Library::NVML).map(without_sysroot),
-            version: nvml.sys_nvml_version().ok(),
-            found_by: None,
-        });
+        let (path, version) = (loaded::path_of(Library::NVML).map(without_sysroot), nvml.sys_nvml_version().ok());
+        channel.fact(Library { name: Library::NVML.into(), path, version, found_by: None });
         let count = nvml.device_count().map_err(|error| vendor_error("nvmlDeviceGetCount", error))?;
         let confidential_computing = nvml::confidential_computing(nvml);
         let (mut devices, mut gpus) = (Vec::new(), Vec::new());
@@ -68,13 +65,8 @@ impl Gpus {
             }
             channel.announce("nvmlDeviceGetP2PStatus", Phase::Startup, &[*from, *to]);
             if let Some(reason) = nvml::peer_refusal(reader, peer) {
-                channel.fact(PeerAccess {
-                    from: *from,
-                    to: *to,
-                    according_to: Api::Nvml,
-                    allowed: reason.is_none(),
-                    reason,
-                });
+                let allowed = reason.is_none();
+                channel.fact(PeerAccess { from: *from, to: *to, according_to: Api::Nvml, allowed, reason });
             }
         }
     }
@@ -138,21 +130,9 @@ fn account_for_the_rest(gpus: &mut Vec<Gpu>, bus: &Bus) {
     } else if unopened.is_empty() {
         gpus.extend(granted.into_iter().filter_map(|known| {
             let message = known.open_error?.to_string();
-            let error = VendorError {
-                api: Api::Other,
-                call: "opening its device file".into(),
-                code: None,
-                message,
-                last_warning: None,
-            };
-            Some(Gpu {
-                id: GpuId::Bus(known.bus_id),
-                bus_id: Some(known.bus_id),
-                name: known.name,
-                uuid: known.uuid,
-                error: Some(error),
-                ..Gpu::default()
-            })
+            let error = VendorError { call: "opening its device file".into(), message, ..VendorError::default() };
+            let (id, bus_id) = (GpuId::Bus(known.bus_id), Some(known.bus_id));
+            Some(Gpu { id, bus_id, name: known.name, uuid: known.uuid, error: Some(error), ..Gpu::default() })
         }));
     }
 }

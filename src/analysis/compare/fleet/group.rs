@@ -8,10 +8,8 @@ use super::{Entry, Sample};
 use crate::analysis::compare::digest::{
     UNSET, {self},
 };
-use crate::analysis::compare::shortfall::{
-    Shift, {self},
-};
-use crate::analysis::outlier;
+use crate::analysis::compare::shortfall::{self};
+use crate::analysis::{Shift, outlier};
 use crate::model::stats::{median, rounded};
 use crate::model::{Change, Digest, FleetGroup, Series, Test, TestRange};
 
@@ -29,12 +27,8 @@ pub fn compare(entries: &mut [Entry], positions: &[Series], tolerance: f64) -> F
     let description = entries.first().map_or("", |entry| &entry.sample.hardware.description);
     let hardware = format!("{gpus} x {description}");
     find_lacks(entries);
-    FleetGroup {
-        hardware,
-        size: entries.len(),
-        ranges: find_shortfalls(entries, positions, tolerance),
-        software: find_drift(entries),
-    }
+    let ranges = find_shortfalls(entries, positions, tolerance);
+    FleetGroup { hardware, size: entries.len(), ranges, software: find_drift(entries) }
 }
 
 /// A tie goes to the greater value, which for a version is usually the later.
@@ -86,11 +80,8 @@ fn find_lacks(entries: &mut [Entry]) {
         let Some(usual) = commonest(entries.iter().filter_map(|entry| count(&entry.sample)).counts()) else { continue };
         for Entry { sample, .. } in entries.iter_mut() {
             if let Some(found) = count(sample).filter(|&found| found < usual) {
-                sample.node.lacks.push(Change {
-                    what: what.into(),
-                    usual: usual.to_string(),
-                    found: found.to_string(),
-                });
+                let lack = Change { what: what.into(), usual: usual.to_string(), found: found.to_string() };
+                sample.node.lacks.push(lack);
             }
         }
     }

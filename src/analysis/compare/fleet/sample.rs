@@ -45,9 +45,7 @@ fn sample(bundle: &Bundle, node: &Node, file: &str) -> Sample {
     digest.figures.retain(|figure| figure.series.test.is_timed());
     digest.settings.iter_mut().for_each(|settings| settings.retain(|name, _| !OWN_SETTINGS.contains(&name.as_str())));
     let installed_gpus = facts.gpus.len().max(facts.pci.iter().filter(|device| device.is_gpu()).count());
-    let gpus = facts.gpus.iter().map(|gpu| {
-        (Part::gpu(gpu.id), Identity { bus_id: gpu.bus_id, uuid: gpu.uuid.clone(), serial: gpu.serial.clone() })
-    });
+    let gpus = facts.gpus.iter().map(|gpu| (Part::gpu(gpu.id), gpu.identity()));
     let named = bundle.parts.iter().filter_map(|(part, identity)| Some((on(node, part)?, identity.clone())));
     Sample {
         node: FleetNode {

@@ -2,7 +2,7 @@
 //! show what lies between which devices, so there its telling lines become events.
 
 use super::{Reader, Sheet, event, harmless, word_after};
-use crate::model::{BusId, GpuId, LogEvent, Part, PciDevice, PciState, PcieLink, RuleId, Severity};
+use crate::model::{BusId, Gpu, GpuId, LogEvent, Part, PciDevice, PciState, PcieLink, RuleId, Severity};
 
 const MELLANOX: u16 = 0x15b3;
 const CLASSES: [(&str, u32); 6] = [
@@ -79,11 +79,7 @@ impl Reader for Lspci {
         for device in &self.devices {
             let device = &sheet.facts.pci[device.position];
             if has_tree && device.is_gpu() {
-                let gpu = crate::model::Gpu {
-                    id: GpuId::Bus(device.bus_id),
-                    bus_id: Some(device.bus_id),
-                    ..Default::default()
-                };
+                let gpu = Gpu { id: GpuId::Bus(device.bus_id), bus_id: Some(device.bus_id), ..Gpu::default() };
                 sheet.facts.add(device.origin.clone(), gpu);
             }
         }

@@ -86,11 +86,8 @@ impl Nvbandwidth {
             return Some(());
         }
         let (row, cells) = line.split_once(' ').filter(|_| !self.columns.is_empty())?;
-        self.rows.push(Row {
-            origin: sheet.origin(),
-            ordinal: gpu_index(row)?,
-            cells: cells.split(' ').map(figure).collect(),
-        });
+        let cells = cells.split(' ').map(figure).collect();
+        self.rows.push(Row { origin: sheet.origin(), ordinal: gpu_index(row)?, cells });
         Some(())
     }
 

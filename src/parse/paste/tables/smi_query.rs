@@ -69,12 +69,8 @@ impl Reader for Query {
         }
         let Some((key, value)) = field(line) else { return self.heading(line, sheet) };
         if (key, value) == ("SRAM Threshold Exceeded", "Yes") {
-            let found = event(
-                RuleId::GpuMemoryError,
-                Severity::Fail,
-                "the GPU has had too many SRAM errors, and is due for replacement",
-                line,
-            );
+            let meaning = "the GPU has had too many SRAM errors, and is due for replacement";
+            let found = event(RuleId::GpuMemoryError, Severity::Fail, meaning, line);
             sheet.event(LogEvent { subject: self.has_header.then_some(Part::Gpu(self.gpu.id)), ..found });
             return true;
         }
