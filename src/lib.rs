@@ -4,15 +4,15 @@
 pub mod analysis;
 pub mod cli;
 pub mod cluster;
-pub mod host;
+mod host;
 pub mod model;
 pub mod parse;
 pub mod plan;
-pub mod redact;
+mod redact;
 pub mod report;
 pub mod rules;
-pub mod supervise;
+mod supervise;
 #[allow(unsafe_code)]
 pub mod sys;
-pub mod text;
-pub mod worker;
+mod text;
+mod worker;

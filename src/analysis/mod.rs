@@ -1,21 +1,21 @@
 //! What the facts mean. The planner, the rules and the reports share it, so they cannot disagree. It raises no findings.
 
-pub mod adapters;
-pub mod cluster;
-pub mod compare;
+pub(crate) mod adapters;
+pub(crate) mod cluster;
+pub(crate) mod compare;
 mod conviction;
 mod floors;
-pub mod gpu_model;
+pub(crate) mod gpu_model;
 mod incident;
 mod isolation;
 mod links;
-pub mod measurement;
-pub mod outlier;
+pub(crate) mod measurement;
+pub(crate) mod outlier;
 mod speed;
-pub mod suspects;
-pub mod tournament;
-pub mod tuning;
-pub mod usable;
+pub(crate) mod suspects;
+pub(crate) mod tournament;
+pub(crate) mod tuning;
+pub(crate) mod usable;
 
 pub use cluster::blame::{Blame, Unexplained};
 pub use cluster::status::{Slowness, TrialStatus, went_wrong};

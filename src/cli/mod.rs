@@ -10,7 +10,7 @@ mod files;
 mod flags;
 mod fleet;
 mod job;
-pub mod live;
+mod live;
 mod man;
 mod nccl;
 mod output;

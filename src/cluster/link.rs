@@ -84,7 +84,7 @@ impl Link {
         matches!(self.key, Key::Agreed(_))
     }
 
-    pub fn is_flushed(&self) -> bool {
+    fn is_flushed(&self) -> bool {
         self.outbox.is_empty()
     }
 

@@ -29,7 +29,7 @@ pub enum Collective {
 
 impl Collective {
     /// Bus bandwidth over algorithm bandwidth.
-    pub fn bus_factor(self, ranks: u32) -> f64 {
+    fn bus_factor(self, ranks: u32) -> f64 {
         let others = f64::from(ranks.saturating_sub(1)) / f64::from(ranks.max(1));
         match self {
             Self::AllReduce => 2.0 * others,
@@ -39,7 +39,7 @@ impl Collective {
     }
 
     /// Whether the size is divided into one piece for each rank.
-    pub fn is_split(self) -> bool {
+    fn is_split(self) -> bool {
         matches!(self, Self::AllGather | Self::ReduceScatter | Self::Alltoall | Self::Gather | Self::Scatter)
     }
 

@@ -6,7 +6,7 @@ mod cluster;
 mod collective;
 mod comparison;
 mod copy;
-pub mod counter;
+pub(crate) mod counter;
 mod cpu_set;
 mod facts;
 mod finding;

@@ -23,7 +23,7 @@ pub struct Snippet {
 
 impl Snippet {
     /// The most bytes kept before a mark, within it and after it.
-    pub const REACH: usize = 250;
+    const REACH: usize = 250;
 
     /// Marks `span`, in bytes of `line`. A span that does not fit the line is cut to it.
     pub fn new(place: impl Into<String>, line: &str, span: Range<usize>, label: impl Into<String>) -> Self {

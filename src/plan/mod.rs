@@ -4,7 +4,7 @@
 pub mod cluster;
 mod collectives;
 mod copies;
-pub mod offer;
+pub(crate) mod offer;
 mod retests;
 
 pub use collectives::SETTINGS_TO_TRY;

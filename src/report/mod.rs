@@ -7,7 +7,7 @@ mod line;
 mod markdown;
 mod prometheus;
 mod tables;
-pub mod text;
+pub(crate) mod text;
 pub mod topology;
 
 use crate::model::Bundle;

@@ -1,24 +1,24 @@
 //! Pure rules that turn evidence into findings. Each rule's file holds its check, its explanation and its next steps.
 
-pub mod cluster;
-pub mod comparison;
-pub mod driver;
-pub mod files;
-pub mod gpu;
-pub mod incident;
+mod cluster;
+pub(crate) mod comparison;
+pub(crate) mod driver;
+pub(crate) mod files;
+pub(crate) mod gpu;
+pub(crate) mod incident;
 mod log_events;
 mod merge;
-pub mod nccl;
-pub mod network;
-pub mod nvlink;
-pub mod pcie;
+pub(crate) mod nccl;
+pub(crate) mod network;
+mod nvlink;
+mod pcie;
 mod pipeline;
 mod policy;
 mod rule;
-pub mod run;
-pub mod settings;
+pub(crate) mod run;
+mod settings;
 mod status;
-pub mod traffic;
+mod traffic;
 mod verdict;
 mod worker_failure;
 

@@ -2,8 +2,8 @@
 
 pub mod cuda;
 mod dynamic;
-pub mod nccl;
-pub mod nvml;
-pub mod process;
+pub(crate) mod nccl;
+pub(crate) mod nvml;
+pub(crate) mod process;
 
-pub mod loaded;
+pub(crate) mod loaded;

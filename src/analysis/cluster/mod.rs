@@ -1,5 +1,5 @@
 //! How the trials across nodes went, and which members they point to.
 
-pub mod blame;
-pub mod expect;
-pub mod status;
+pub(crate) mod blame;
+pub(crate) mod expect;
+pub(crate) mod status;

@@ -1,12 +1,12 @@
 //! Settings, read as NCCL, a shell, Docker or Kubernetes would read them. Nothing is ever executed.
 
-pub mod conf;
+pub(crate) mod conf;
 mod dockerfile;
 mod dump;
 mod found;
 mod kind;
 mod lexer;
-pub mod names;
+pub(crate) mod names;
 mod privacy;
 mod shell;
 #[cfg(test)]

@@ -13,7 +13,7 @@ pub struct Passed {
 }
 
 /// By the host's bus id.
-pub type BusMap = BTreeMap<BusId, Passed>;
+type BusMap = BTreeMap<BusId, Passed>;
 
 pub fn parse(path: &str, text: &str) -> Result<BusMap> {
     let (mut map, mut guests) = (BusMap::new(), BTreeSet::new());

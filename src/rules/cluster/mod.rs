@@ -1,11 +1,11 @@
 //! Checks across the nodes of a job. They raise the same rules as those on one node.
 
 mod cases;
-pub mod drift;
-pub mod members;
-pub mod traffic;
-pub mod transport;
-pub mod twins;
+pub(crate) mod drift;
+pub(crate) mod members;
+pub(crate) mod traffic;
+pub(crate) mod transport;
+pub(crate) mod twins;
 
 use std::collections::HashMap;
 

@@ -1,8 +1,8 @@
 pub mod config_drift;
 mod coverage;
-pub mod fleet_outlier;
+mod fleet_outlier;
 mod fleet_results;
-pub mod regression;
+mod regression;
 
 use super::{Area, CheckOutcome};
 use crate::analysis::Comparison;

@@ -1,8 +1,8 @@
-pub mod driver_hang;
-pub mod driver_library_mismatch;
-pub mod driver_too_old;
-pub mod gsp_timeout;
-pub mod no_cuda_device;
+mod driver_hang;
+mod driver_library_mismatch;
+mod driver_too_old;
+mod gsp_timeout;
+mod no_cuda_device;
 
 use super::Area;
 

@@ -1,6 +1,6 @@
 mod comparison;
 mod flat_vm;
-pub mod topo_file;
+mod topo_file;
 pub mod topo_stale;
 mod vf_merging;
 

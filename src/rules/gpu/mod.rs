@@ -1,9 +1,9 @@
-pub mod gpu_count;
-pub mod gpu_lost;
-pub mod gpu_memory_error;
-pub mod gpu_needs_reset;
-pub mod gpu_throttled;
-pub mod gpu_xid;
+mod gpu_count;
+mod gpu_lost;
+mod gpu_memory_error;
+mod gpu_needs_reset;
+mod gpu_throttled;
+mod gpu_xid;
 
 use super::Area;
 

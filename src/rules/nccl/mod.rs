@@ -1,14 +1,14 @@
-pub mod collective_mismatch;
+mod collective_mismatch;
 pub mod collective_timeout;
-pub mod duplicate_gpu;
-pub mod memlock_limit;
+mod duplicate_gpu;
+mod memlock_limit;
 pub mod nccl_error;
-pub mod nccl_missing;
+mod nccl_missing;
 pub mod nccl_version_mismatch;
 pub mod nvls_failure;
 pub mod ranks_not_joined;
-pub mod shm_too_small;
-pub mod transport_fallback;
+mod shm_too_small;
+mod transport_fallback;
 
 use super::Area;
 

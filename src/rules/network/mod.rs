@@ -1,12 +1,12 @@
 mod demands;
 pub mod gdr_unavailable;
 pub mod ib_port_down;
-pub mod ib_retry_exceeded;
-pub mod net_plugin_missing;
+mod ib_retry_exceeded;
+mod net_plugin_missing;
 pub mod peer_unreachable;
-pub mod roce_gid;
+mod roce_gid;
 pub mod socket_fallback;
-pub mod socket_interface;
+mod socket_interface;
 
 use super::{Area, Scope};
 use crate::model::{Sourced, Transport};

@@ -1,11 +1,11 @@
-pub mod board;
-pub mod fabric_manager_down;
-pub mod fabric_manager_version;
-pub mod fabric_unhealthy;
-pub mod imex_channel;
-pub mod nvlink_down;
-pub mod nvlink_errors;
-pub mod nvswitch_error;
+mod board;
+mod fabric_manager_down;
+mod fabric_manager_version;
+mod fabric_unhealthy;
+mod imex_channel;
+mod nvlink_down;
+mod nvlink_errors;
+mod nvswitch_error;
 
 use super::Area;
 

@@ -1,7 +1,7 @@
-pub mod acs_redirect;
-pub mod iommu_translation;
-pub mod pcie_degraded;
-pub mod pcie_errors;
+mod acs_redirect;
+mod iommu_translation;
+mod pcie_degraded;
+mod pcie_errors;
 mod peers;
 
 use super::Area;

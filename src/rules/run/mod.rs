@@ -1,5 +1,5 @@
 mod completeness;
-pub mod gpu_busy;
+mod gpu_busy;
 pub mod nothing_recognised;
 pub mod run_incomplete;
 pub mod worker_crash;

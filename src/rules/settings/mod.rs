@@ -1,10 +1,10 @@
-pub mod env_harmful;
-pub mod env_ignored;
-pub mod env_invalid;
-pub mod env_policy;
+mod env_harmful;
+mod env_ignored;
+mod env_invalid;
+pub(crate) mod env_policy;
 mod hcas;
 mod keywords;
-pub mod note;
+pub(crate) mod note;
 #[cfg(test)]
 mod tests;
 

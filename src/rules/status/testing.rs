@@ -3,7 +3,7 @@
 use crate::model::*;
 use crate::rules::{Rule, Scope};
 
-pub const GEN5_X16: PcieLink = PcieLink { generation: 5, width: 16 };
+const GEN5_X16: PcieLink = PcieLink { generation: 5, width: 16 };
 
 pub struct Machine {
     pub node: Node,

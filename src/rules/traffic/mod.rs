@@ -1,7 +1,7 @@
 pub mod data_corruption;
-pub mod high_latency;
+mod high_latency;
 pub mod low_bandwidth;
-pub mod p2p_unavailable;
+mod p2p_unavailable;
 mod pasted;
 mod tuning;
 
