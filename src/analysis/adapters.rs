@@ -28,7 +28,7 @@ pub fn hca_list(facts: &Facts) -> Option<DeviceList<'_>> {
     facts.setting("NCCL_IB_HCA").map(|setting| DeviceList::hcas(&setting.value))
 }
 
-/// The others are driven by a plugin, which chooses for itself.
+/// Whether NCCL_IB_HCA applies. EFA and Slingshot are driven by a plugin, which chooses its adapters itself.
 pub fn takes_hca_list(kind: NicKind) -> bool {
     !matches!(kind, NicKind::Efa | NicKind::Slingshot)
 }
@@ -65,7 +65,7 @@ pub fn rails(facts: &Facts, gpus: &[&Sourced<Gpu>]) -> Vec<Rail> {
         let (Some(&best), Some(index)) = (distances.iter().max(), gpu.id.index()) else { continue };
         groups.entry((Reverse(best), distances.iter().positions(|&it| it == best).collect())).or_default().push(index);
     }
-    // Beside adapters that sit with the GPUs, those that do not are for storage.
+    // If some adapters share a switch with the GPUs, the others are taken to be for storage.
     let some_are_near = groups.keys().any(|(best, _)| best.0.bridges > 0);
     let mut unclaimed: BTreeMap<usize, &Nic> = ports.into_iter().enumerate().collect();
     let mut rails = Vec::new();
@@ -87,10 +87,10 @@ pub fn rails(facts: &Facts, gpus: &[&Sourced<Gpu>]) -> Vec<Rail> {
     rails
 }
 
-/// Those of the kind that carries the most, since NCCL uses one network.
+/// Gives the working ports of the kind with the highest total rate, since NCCL uses only one network.
 fn working_ports(facts: &Facts) -> Vec<&Nic> {
     let up = |ports: Vec<&'_ Sourced<Nic>>| ports.iter().any(|nic| nic.up == Some(true));
-    // A list that leaves NCCL nothing must not hide the hardware that it falls back from.
+    // If NCCL_IB_HCA selects no working port, all ports count, so that a fallback to sockets is noticed.
     let ports = if up(data_ports(facts)) { data_ports(facts) } else { all_ports(facts) };
     let by_kind = ports.into_iter().map(|nic| &nic.fact).filter(|nic| nic.up == Some(true));
     let total = |ports: &[&Nic]| ports.iter().map(|nic| nic.rate_gbit_s.unwrap_or(1.0)).sum::<f64>();

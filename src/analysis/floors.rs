@@ -28,7 +28,7 @@ pub enum Class {
     Net,
 }
 
-/// Shares of the links' raw rate.
+/// Each floor is a fraction of the links' raw rate.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Floors {
     pub warn: f64,

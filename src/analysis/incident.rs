@@ -33,7 +33,7 @@ pub struct Incident<'a> {
     pub subsets: Vec<Subset>,
 }
 
-/// The one that ended the attempt comes first.
+/// Lists what went wrong in an attempt. The symptom that ended it comes first.
 fn symptoms(node: &Node, speed: &Speed, index: usize) -> Vec<Symptom> {
     let attempt = &node.attempts[index];
     let mut results = node.collectives_of(index);
@@ -48,7 +48,7 @@ fn symptoms(node: &Node, speed: &Speed, index: usize) -> Vec<Symptom> {
 }
 
 impl<'a> Incident<'a> {
-    /// The first of each symptom. A second layout that fails alike needs no search of its own.
+    /// Gives the first incident of each symptom. A second layout that fails alike needs no search of its own.
     pub fn all(request: &'a Request, node: &'a Node) -> Vec<Self> {
         let speed = Speed::new(request, node);
         let first_hand = node.attempts.iter().enumerate().filter(|(_, attempt)| attempt.is_first_hand());
@@ -56,10 +56,8 @@ impl<'a> Incident<'a> {
         let failed = local.flat_map(|(index, job)| {
             symptoms(node, &speed, index).into_iter().map(move |symptom| (index, job, symptom))
         });
-        failed
-            .unique_by(|&(.., symptom)| symptom)
-            .map(|(index, job, symptom)| Self::new(request, node, index, job, symptom))
-            .collect()
+        let firsts = failed.unique_by(|&(.., symptom)| symptom);
+        firsts.map(|(index, job, symptom)| Self::new(request, node, index, job, symptom)).collect()
     }
 
     fn new(request: &'a Request, node: &'a Node, index: usize, job: &'a CollectiveJob, symptom: Symptom) -> Self {
@@ -110,14 +108,12 @@ impl<'a> Incident<'a> {
     /// A smaller set has lower floors or faster links, so it can hold the fault and still clear its floor. It counts as slow
     /// if it is nearer to the slow result than to a healthy one, by ratio.
     fn is_as_slow(&self, speed: &Speed, result: &CollectiveResult) -> bool {
-        let slow = self
-            .node
-            .collectives_of(self.index)
-            .find(|it| it.operation == result.operation && speed.slowness(it).is_some());
-        let shares = slow
+        let mut rows = self.node.collectives_of(self.index);
+        let slow = rows.find(|it| it.operation == result.operation && speed.slowness(it).is_some());
+        let fractions = slow
             .filter(|slow| result.bytes > slow.bytes / 2)
-            .and_then(|slow| speed.share_of_typical(slow).zip(speed.share_of_typical(result)));
-        shares.is_some_and(|(slow, own)| slow < 1.0 && own < slow.sqrt())
+            .and_then(|slow| speed.fraction_of_typical(slow).zip(speed.fraction_of_typical(result)));
+        fractions.is_some_and(|(slow, own)| slow < 1.0 && own < slow.sqrt())
     }
 
     pub fn culprits(&self) -> Vec<Part> {
@@ -130,7 +126,7 @@ impl<'a> Incident<'a> {
         Search { gpus: &self.gpus, seen_to_fail: self.gpus.len() == self.job.gpus.len(), subsets: &self.subsets }
     }
 
-    /// Not where the transport explains a slow collective.
+    /// Whether reruns can narrow the fault down. They cannot if a slower transport explains it.
     pub fn can_be_isolated(&self) -> bool {
         let fell_back = || {
             let (links, measured) = (Links::new(&self.node.facts), self.attempt.follows.map(Origin::Attempt));
@@ -140,15 +136,13 @@ impl<'a> Incident<'a> {
         self.gpus.len() > 1 && !self.job.shares_gpus() && (self.symptom != Symptom::Slow || !fell_back())
     }
 
-    /// The one sweep and size at which it went wrong.
+    /// Gives the sweep that went wrong, cut to the one size at which it did.
     fn failing_sweep(&self) -> Option<Sweep> {
         let speed = Speed::new(self.request, self.node);
         let mut results = self.node.collectives_of(self.index);
         let rows = self.job.sweeps.iter().flat_map(|sweep| {
-            sweep
-                .sizes_bytes
-                .iter()
-                .flat_map(move |&bytes| std::iter::repeat_n((sweep, bytes), 1 + usize::from(sweep.in_place)))
+            let halves = 1 + usize::from(sweep.in_place);
+            sweep.sizes_bytes.iter().flat_map(move |&bytes| std::iter::repeat_n((sweep, bytes), halves))
         });
         let is_it = |_: &(&Sweep, u64)| match (results.next(), self.symptom) {
             (Some(result), Symptom::Wrong) => result.wrong > Some(0),

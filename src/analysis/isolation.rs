@@ -8,7 +8,7 @@ use itertools::Itertools;
 use super::{PairResults, tournament};
 use crate::model::{GpuIndex, Part};
 
-/// Rounds in which nothing passes before the fault is taken to be in every pair. Two could still be every other GPU.
+/// After this many rounds with no pass, all pairs are blamed. Two could fail through every second GPU being bad.
 const ROUNDS_TO_BLAME_ALL: usize = 3;
 
 #[derive(Debug, Clone, PartialEq)]
@@ -19,13 +19,13 @@ pub struct Subset {
 
 pub struct Search<'a> {
     pub gpus: &'a [GpuIndex],
-    /// False if they are only what is left of the set that failed.
+    /// False if `gpus` is only a part of the set that failed, and so has not been seen to fail.
     pub seen_to_fail: bool,
     pub subsets: &'a [Subset],
 }
 
 impl Search<'_> {
-    /// Disjoint sets. None are left when the search is over.
+    /// Gives the disjoint sets to rerun next. The list is empty when the search is over.
     pub fn next(&self) -> Vec<Vec<GpuIndex>> {
         if self.gpus.len() <= 2 {
             return if self.seen_to_fail { Vec::new() } else { self.untried_pairs(self.gpus, 1) };
@@ -45,7 +45,7 @@ impl Search<'_> {
         if pairs.is_empty() { self.shrink(&rest) } else { pairs }
     }
 
-    /// What the trials so far prove. Empty if they prove nothing, as when the fault did not come back.
+    /// Gives the parts that the reruns convict. The list is empty if the fault did not come back.
     pub fn culprits(&self) -> Vec<Part> {
         let over = self.next().is_empty();
         match *self.gpus {
@@ -66,7 +66,7 @@ impl Search<'_> {
         self.failed().min_by_key(|gpus| gpus.len()).unwrap_or(self.gpus)
     }
 
-    /// Everything but the bad GPUs and one end of each bad pair.
+    /// Gives the GPUs that are left without the bad ones and without one end of each bad pair.
     pub fn rest(&self) -> Vec<GpuIndex> {
         let out = self.bad_gpus().into_iter().chain(self.bad_pairs().into_iter().map(|(_, end)| end)).collect_vec();
         self.gpus.iter().copied().filter(|gpu| !out.contains(gpu)).collect()

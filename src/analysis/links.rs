@@ -27,11 +27,11 @@ impl NvLinks {
 pub enum Distance {
     SameSwitch,
     SameNumaNode,
-    /// Or unknown.
+    /// This also stands for an unknown distance.
     AcrossNumaNodes,
 }
 
-/// Something that flows share.
+/// A link or a component that several flows can share.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Hop {
     SwitchPorts(GpuIndex),
@@ -81,21 +81,16 @@ impl<'a> Links<'a> {
         if let Some(listed) = listed {
             // No direct mesh of more than two GPUs gives a pair this many.
             let count = listed.nvlinks()?;
-            return links(
-                count as usize,
-                count >= 8 && self.facts.pair_links.iter().all(|link| link.nvlinks().is_some()),
-            );
+            let switched = count >= 8 && self.facts.pair_links.iter().all(|link| link.nvlinks().is_some());
+            return links(count as usize, switched);
         }
         let (from, to) = (self.up.get(&a)?, self.up.get(&b)?);
         let count = |links: &[&NvLink], end| links.iter().filter(|link| link.far_end == end).count();
         let far = self.facts.gpu(b).and_then(|gpu| gpu.bus_id);
         let direct = from.iter().filter(|it| it.far_end != FarEnd::Switch && far.is_some() && it.far_bus_id == far);
-        links(direct.count(), false)
-            .or_else(|| links(count(from, FarEnd::Switch).min(count(to, FarEnd::Switch)), true))
-            .or_else(|| {
-                links(count(from, FarEnd::Unknown).min(count(to, FarEnd::Unknown)), true)
-                    .filter(|_| self.looks_switched(a))
-            })
+        let towards = |end| links(count(from, end).min(count(to, end)), true);
+        let unnamed = || towards(FarEnd::Unknown).filter(|_| self.looks_switched(a));
+        links(direct.count(), false).or_else(|| towards(FarEnd::Switch)).or_else(unnamed)
     }
 
     /// `nvidia-smi nvlink -s` names no far ends, but eight SXM modules from Ampere on always stand on a board with NVSwitches.
@@ -125,12 +120,12 @@ impl<'a> Links<'a> {
         limits.filter(|link| link.gbps() > 0.0).reduce(PcieLink::meet)
     }
 
-    /// One way, over the coherent link if there is one.
+    /// Gives the one-way rate to the host, over the coherent link if there is one.
     pub fn host_gbps(&self, gpu: GpuIndex) -> Option<f64> {
         self.facts.gpu(gpu)?.c2c_gbps.or_else(|| Some(self.pcie(gpu)?.gbps()))
     }
 
-    /// From the GPU upwards.
+    /// Lists the PCI bridges from the GPU upwards.
     fn bridges(&self, gpu: GpuIndex) -> Vec<BusId> {
         let bus_id = self.facts.gpu(gpu).and_then(|gpu| gpu.bus_id).filter(|_| !self.facts.in_virtual_machine());
         let path = bus_id.map(|bus_id| self.facts.pci_path(bus_id)).unwrap_or_default();
@@ -187,7 +182,7 @@ impl<'a> Links<'a> {
         }
     }
 
-    /// From a GPU up to the first of `turn_at`, or else to the CPU.
+    /// Lists the hops from a GPU up to the first bridge in `turn_at`, or else to the CPU.
     fn climb(&self, gpu: GpuIndex, outward: bool, turn_at: &[BusId]) -> Vec<Crossing> {
         let gbps = self.host_gbps(gpu);
         let bridges = self.bridges(gpu);
@@ -196,7 +191,7 @@ impl<'a> Links<'a> {
         let mut crossings: Vec<_> =
             own_bridges.chain([Hop::GpuLink(gpu)]).map(|hop| Crossing { hop, outward, gbps }).collect();
         if turn_at.is_empty() {
-            // Nothing reports a CPU's capacity. Any server's carries two PCIe links at full rate; an unseen switch only one.
+            // Nothing reports a CPU's capacity. Assume two PCIe links at full rate, or one if a switch may be hidden.
             let coherent = self.facts.gpu(gpu).is_some_and(|gpu| gpu.c2c_gbps.is_some());
             let links = if bridges.is_empty() || coherent { 1.0 } else { 2.0 };
             let gbps = gbps.map(|gbps| gbps * links);
@@ -228,7 +223,7 @@ pub fn pairs(gpus: &[GpuIndex]) -> impl Iterator<Item = (GpuIndex, GpuIndex)> {
     gpus.iter().enumerate().flat_map(|(place, &a)| gpus[place + 1..].iter().map(move |&b| (a, b)))
 }
 
-/// Where NVLink joins only some of the GPUs, the others may use anything, but those must use it.
+/// Whether NCCL passed over NVLink. Where NVLink joins only some of the GPUs, only those have to use it.
 pub fn avoids_nvlink(links: &Links, gpus: &[GpuIndex], transport: &Transport) -> bool {
     transport.shm + transport.net > 0
         && (links.all_linked(gpus) || transport.p2p == 0 && pairs(gpus).any(|(a, b)| links.nvlinks(a, b).is_some()))

@@ -24,7 +24,7 @@ pub struct Expectation {
 impl Expectation {
     pub fn new(request: &Request, class: Class, raw_gbps: f64, sum: String) -> Self {
         let site_floor_gbps = request.floor(class.path()).and_then(|floor| floor.over(raw_gbps));
-        // A site that accepts a low one-way rate accepts the two-way and crowded rates that go with it.
+        // A site that accepts a low one-way rate also accepts the two-way and concurrent rates that go with it.
         let floors = class.floors();
         let room = site_floor_gbps.map_or(1.0, |floor| (floor / raw_gbps / USUAL_ONE_WAY_FLOOR).min(1.0));
         Self { class, floors: floors.scaled(room), raw_gbps, sum, site_floor_gbps }
@@ -41,7 +41,7 @@ impl Expectation {
         self.raw_gbps * self.floors.typical
     }
 
-    /// `4% of 18 x 53.125 GB/s`
+    /// Compares a figure with the links: `4% of 18 x 53.125 GB/s`.
     pub fn describe(&self, gbps: f64) -> String {
         let missed = self.site_floor_gbps.filter(|&floor| gbps < floor);
         let missed =
@@ -98,8 +98,8 @@ impl<'a> Speed<'a> {
     /// Judges every current measurement that has a value.
     pub fn assess(&self) -> Vec<Assessed<'a>> {
         let unjudged = |measurement: Measurement<'a>| {
-            let (figure, (expectation, twins, slow, too_fast, needs_retest)) = (measurement.value?, Default::default());
-            Some(Assessed { measurement, figure, expectation, twins, slow, too_fast, needs_retest })
+            let (figure, expectation, twins, slow) = (measurement.value?, None, None, None);
+            Some(Assessed { measurement, figure, expectation, twins, slow, too_fast: false, needs_retest: false })
         };
         let mut all = measurement::current(self.node).filter_map(unjudged).collect_vec();
         for of_a_kind in all.chunk_by_mut(|a, b| a.kind() == b.kind()) {
@@ -113,7 +113,7 @@ impl<'a> Speed<'a> {
         Some(Expectation::new(self.request, class, links.gbps()?, sum))
     }
 
-    /// Against the narrowest of these GPUs' paths.
+    /// Expects the rate of the narrowest of these GPUs' PCIe paths.
     pub fn over_pcie(&self, class: Class, gpus: impl Iterator<Item = GpuIndex>) -> Option<Expectation> {
         let links: Option<Vec<_>> = gpus.map(|gpu| self.links.pcie(gpu)).collect();
         let link = links?.into_iter().min_by(|a, b| a.gbps().total_cmp(&b.gbps()))?;

@@ -1,18 +1,17 @@
 //! Every pair once, in as few rounds of disjoint pairs as there can be.
 
-/// n - 1 rounds for an even n, and n for an odd one.
+/// Gives n - 1 rounds for an even number n of players, and n rounds for an odd one.
 pub fn rounds<T: Copy + Ord>(players: &[T]) -> Vec<Vec<(T, T)>> {
-    let seats = players.len().next_multiple_of(2);
+    let places = players.len().next_multiple_of(2);
     let round = |turn: usize| {
-        // The last seat stays put while the others turn.
-        let player =
-            |seat: usize| players.get(if seat == seats - 1 { seat } else { (seat + turn) % (seats - 1) }).copied();
-        (0..seats / 2)
-            .filter_map(|seat| player(seat).zip(player(seats - 1 - seat)))
-            .map(|(a, b)| (a.min(b), a.max(b)))
-            .collect()
+        // The last place stays put while the others turn.
+        let player = |place: usize| {
+            players.get(if place == places - 1 { place } else { (place + turn) % (places - 1) }).copied()
+        };
+        let pairs = (0..places / 2).filter_map(|place| player(place).zip(player(places - 1 - place)));
+        pairs.map(|(a, b)| (a.min(b), a.max(b))).collect()
     };
-    if players.len() < 2 { Vec::new() } else { (0..seats - 1).map(round).collect() }
+    if players.len() < 2 { Vec::new() } else { (0..places - 1).map(round).collect() }
 }
 
 #[cfg(test)]

@@ -19,9 +19,9 @@ pub struct Variant<'a> {
 #[derive(Clone, Copy)]
 pub struct VariantSpeed {
     pub gbps: f64,
-    /// From the slowest repeat to the fastest, as a share of the median.
+    /// The range from the slowest repeat to the fastest, as a fraction of the median.
     pub spread: f64,
-    /// Over the default, as a share of it.
+    /// The gain over the default, as a fraction of it.
     pub gain: f64,
     pub is_beyond_noise: bool,
 }
@@ -36,7 +36,7 @@ impl Variant<'_> {
     }
 }
 
-/// Fastest first.
+/// Gives the variants, fastest first.
 pub fn rank(node: &Node) -> Vec<Variant<'_>> {
     let mut repeats = BTreeMap::<_, Vec<Option<f64>>>::new();
     for (index, attempt) in node.attempts.iter().enumerate().filter(|(_, attempt)| attempt.purpose == Purpose::Vary) {

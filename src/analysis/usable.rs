@@ -42,7 +42,7 @@ pub fn failed_canaries(node: &Node) -> impl Iterator<Item = &Attempt> {
     node.attempts.iter().filter(|attempt| attempt.purpose == Purpose::Canary && attempt.broke())
 }
 
-/// The parts to blame for an attempt that broke: the GPUs whose canaries then failed, or else those that its last call waited for.
+/// Blames a broken attempt on the GPUs whose canaries then failed, or else on those that its last call waited for.
 pub fn blame(node: &Node, attempt: &Attempt) -> Vec<Part> {
     let dead = dead_after(node, attempt);
     let waited_for = match (attempt.purpose, attempt.outcome.call()) {
@@ -80,13 +80,11 @@ pub fn crashed_among_several(node: &Node, attempt: &Attempt) -> bool {
     first_crash_in_matrices(node) == Some(attempt)
 }
 
-/// What the copies that broke have been blamed on. A GPU at the end of two broken pairs stands for both.
+/// Gives the parts blamed for broken copies. A GPU at the end of two broken pairs replaces both pairs.
 pub fn broken_by_copies(node: &Node) -> Vec<Part> {
     let broke = |attempt: &&Attempt| {
-        matches!(attempt.job, Job::Copy(_))
-            && attempt.purpose != Purpose::Canary
-            && attempt.broke()
-            && !crashed_among_several(node, attempt)
+        let copied = matches!(attempt.job, Job::Copy(_)) && attempt.purpose != Purpose::Canary;
+        copied && attempt.broke() && !crashed_among_several(node, attempt)
     };
     let parts = node.attempts.iter().filter(broke).flat_map(|attempt| blame(node, attempt)).unique().collect_vec();
     let repeated = parts.iter().flat_map(Part::gpus).duplicates().map(Part::Gpu).collect_vec();

@@ -19,8 +19,6 @@ pub fn run(args: Args) -> Result<Exit> {
 
 /// The generators offer hidden commands too, and clap has no way to take one out.
 fn without_hidden(cli: clap::Command) -> clap::Command {
-    clap::Command::new("fabcheck")
-        .version(env!("CARGO_PKG_VERSION"))
-        .args(cli.get_arguments())
-        .subcommands(cli.get_subcommands().filter(|command| !command.is_hide_set()))
+    let shown = cli.get_subcommands().filter(|command| !command.is_hide_set());
+    clap::Command::new("fabcheck").version(env!("CARGO_PKG_VERSION")).args(cli.get_arguments()).subcommands(shown)
 }

@@ -65,10 +65,8 @@ impl LiveFlags {
         request.gpus = self.gpus.clone();
         if let Some(path) = &self.nccl_lib {
             // Absolute, since the loader would search for a bare name.
-            let found = path
-                .metadata()
-                .and_then(|_| std::path::absolute(path))
-                .with_context(|| format!("cannot use --nccl-lib {}", path.display()))?;
+            let found = path.metadata().and_then(|_| std::path::absolute(path));
+            let found = found.with_context(|| format!("cannot use --nccl-lib {}", path.display()))?;
             request.nccl_lib = Some(found.to_string_lossy().into_owned());
         }
         self.judge.apply(&mut request)?;

@@ -123,17 +123,13 @@ impl Args {
         let next = |&size: &u64| {
             if self.stepfactor > 1 { size.checked_mul(self.stepfactor) } else { size.checked_add(self.stepbytes) }
         };
-        ensure!(
-            first == last || next(&first) != Some(first),
-            "the sizes never grow from -b {first}: give a larger -b, -i or -f"
-        );
+        let grows = first == last || next(&first) != Some(first);
+        ensure!(grows, "the sizes never grow from -b {first}: give a larger -b, -i or -f");
         let sizes = std::iter::successors(Some(first), |size| next(size).filter(|next| next > size && *next <= last))
             .take(MAX_SIZES + 1)
             .collect_vec();
-        ensure!(
-            sizes.len() <= MAX_SIZES,
-            "the sweep is over the limit of {MAX_SIZES} sizes: give a larger -i, or -f 2"
-        );
+        let fits = sizes.len() <= MAX_SIZES;
+        ensure!(fits, "the sweep is over the limit of {MAX_SIZES} sizes: give a larger -i, or -f 2");
         Ok(sizes)
     }
 }
@@ -148,10 +144,8 @@ fn size(text: &str) -> Result<u64, String> {
         _ => None,
     };
     let bytes = number.trim().parse::<f64>().ok().zip(shift).map(|(number, shift)| number * f64::from(1u32 << shift));
-    bytes
-        .filter(|bytes| (0.0..=2f64.powi(50)).contains(bytes))
-        .map(|bytes| bytes as u64)
-        .ok_or("expected a size such as 8, 64K, 32M or 1G".into())
+    let bytes = bytes.filter(|bytes| (0.0..=2f64.powi(50)).contains(bytes));
+    bytes.map(|bytes| bytes as u64).ok_or("expected a size such as 8, 64K, 32M or 1G".into())
 }
 
 fn one_or_all<T: ValueEnum>(text: &str) -> Result<Choice<T>, String> {

@@ -116,10 +116,8 @@ impl Output {
             self.made_default = true;
             return Ok(());
         }
-        self.files
-            .iter()
-            .filter(|(_, format)| *format == Format::Json)
-            .try_for_each(|(path, _)| write_atomically(path, json.as_bytes()))
+        let mut bundles = self.files.iter().filter(|(_, format)| *format == Format::Json);
+        bundles.try_for_each(|(path, _)| write_atomically(path, json.as_bytes()))
     }
 
     /// Writes the files, prints the report and gives the verdict's exit code.

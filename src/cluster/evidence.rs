@@ -16,7 +16,7 @@ use crate::rules::{
 /// Up to this many nodes all send their evidence in full. In a larger cluster, this many suspects do.
 pub const MAX_IN_FULL: usize = 16;
 
-/// The first node of a member's own bundle.
+/// Gives a member's own node as it is sent to the leader: in full, or as a summary.
 pub fn to_send(own: &Bundle, in_full: bool) -> Node {
     let scope = Scope::new(own, 0);
     let fits = || serde_json::to_vec(scope.node).is_ok_and(|json| json.len() < MAX_MESSAGE_BYTES / 10 * 9);
@@ -123,7 +123,7 @@ impl Gathered {
         let ranks: HashMap<&str, _> = present.map(|(rank, member)| (&*member.name, rank)).collect();
         let raised = bundle.findings.iter().filter(|finding| finding.severity > Severity::Info);
         let named = raised.flat_map(|it| &it.subjects).filter_map(|part| ranks.get(part.node()?).copied());
-        // Rank 0 stands for the healthy.
+        // Rank 0 is always kept, as an example of a healthy node.
         named.unique().take(MAX_IN_FULL).chain([0]).collect()
     }
 

@@ -203,7 +203,7 @@ impl Leader {
         }
     }
 
-    /// Once the job is stopping, what is awaited is the evidence.
+    /// Once the job is stopping, a member stays awaited until it has sent its evidence.
     fn answered(&mut self, member: TaskRank) {
         if !self.is_stopping() {
             self.awaited.remove(&member);

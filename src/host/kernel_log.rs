@@ -43,10 +43,8 @@ impl KernelLog {
         }
         // A container may be shown its own uptime, which is shorter than the kernel's.
         let now_s = uptime_s.map(|uptime_s| uptime_s.max(newest_s)).filter(|_| !during_run);
-        Ok(found
-            .into_iter()
-            .map(|(event, at_s)| LogEvent { age_s: now_s.map(|now_s| now_s - at_s), ..event })
-            .collect())
+        let aged = |(event, at_s): (_, f64)| LogEvent { age_s: now_s.map(|now_s| now_s - at_s), ..event };
+        Ok(found.into_iter().map(aged).collect())
     }
 
     fn next_line(&mut self) -> io::Result<Option<String>> {

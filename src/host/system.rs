@@ -45,10 +45,8 @@ fn is_virtual(cpu_flags: Option<&String>, vendor: Option<&str>, product: Option<
         return Some(flags.split_whitespace().any(|flag| flag == "hypervisor"));
     }
     let name = format!("{} {}", vendor?, product?);
-    Some(
-        HYPERVISORS.iter().any(|hypervisor| name.contains(hypervisor))
-            || name.contains("EC2") && !name.contains("metal"),
-    )
+    let is_ec2_vm = name.contains("EC2") && !name.contains("metal");
+    Some(is_ec2_vm || HYPERVISORS.iter().any(|hypervisor| name.contains(hypervisor)))
 }
 
 fn pretty_name(os_release: &str) -> Option<String> {

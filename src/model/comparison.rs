@@ -61,9 +61,9 @@ pub struct GpuDigest {
 pub struct Figure {
     #[serde(flatten)]
     pub series: Series,
-    /// In ns for a latency, and otherwise in GB/s; bus bandwidth for a collective.
+    /// The value is in the test's unit. For a collective it is the bus bandwidth.
     pub measured: f64,
-    /// The standard error of the figure, as a share of it.
+    /// The standard error of the figure, as a fraction of it.
     pub noise: f64,
 }
 
@@ -143,10 +143,10 @@ pub struct FleetNode {
     pub traffic: bool,
     /// Its own findings above `info`, worst first.
     pub faults: Vec<Fault>,
-    /// Its figures' median over the group's, for its weakest test: below 100 is slower.
+    /// Its median as a percentage of the group's, in its weakest test.
     pub speed_percent: Option<f64>,
     pub shortfalls: Vec<Shortfall>,
-    /// GPUs, links and ports that its like have and it lacks.
+    /// The GPUs, links and ports that like nodes have and this one lacks.
     pub lacks: Vec<Change>,
     pub drift: Vec<Change>,
     #[schemars(with = "BTreeMap<String, Identity>")]
@@ -160,7 +160,7 @@ impl FleetNode {
         own.chain(odd.then_some(Status::Warn)).max().unwrap_or(Status::Pass)
     }
 
-    /// How it falls short of its like.
+    /// Describes how it falls short of like nodes.
     pub fn oddities(&self) -> impl Iterator<Item = String> {
         let lacks = self.lacks.iter().map(|it| format!("{} {}, where like nodes have {}", it.found, it.what, it.usual));
         lacks.chain(self.shortfalls.iter().map(|shortfall| shortfall.describe("the group's")))

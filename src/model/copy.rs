@@ -108,11 +108,11 @@ impl fmt::Display for Transfer {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename = "Company", rename_all = "kebab-case")]
 pub enum Concurrency {
-    /// Nothing, or only copies that share no link with it.
+    /// It ran alone, or beside copies that share no link with it.
     #[default]
     #[serde(rename = "apart")]
     Isolated,
-    /// Nothing: a slow result, measured again.
+    /// It ran alone, to measure a slow result again.
     Retest,
     /// All GPUs at once.
     #[serde(rename = "crowd")]

@@ -24,7 +24,7 @@ pub enum Ending {
     Finished,
     TimedOut,
     Interrupted,
-    /// It had not: this is a bundle saved along the way.
+    /// The run had not stopped: this bundle was saved along the way.
     #[serde(other)]
     Unfinished,
 }

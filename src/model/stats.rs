@@ -7,11 +7,11 @@ pub fn median(values: impl IntoIterator<Item = f64>) -> Option<f64> {
     Some((values[(values.len() - 1) / 2] + upper) / 2.0)
 }
 
-/// The sample nearest to this share of the way from the lowest to the highest.
-pub fn quantile(values: impl IntoIterator<Item = f64>, share: f64) -> Option<f64> {
+/// The sample nearest to this fraction of the way from the lowest to the highest.
+pub fn quantile(values: impl IntoIterator<Item = f64>, fraction: f64) -> Option<f64> {
     let mut values: Vec<f64> = values.into_iter().collect();
     values.sort_by(f64::total_cmp);
-    values.get((values.len().checked_sub(1)? as f64 * share).round() as usize).copied()
+    values.get((values.len().checked_sub(1)? as f64 * fraction).round() as usize).copied()
 }
 
 /// To three decimals, which is finer than any timer here and keeps bundles short.

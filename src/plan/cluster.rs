@@ -31,7 +31,7 @@ pub fn next(request: &Request, cluster: &Cluster) -> Option<Vec<Trial>> {
     Some(trials)
 }
 
-/// Once all else has run: the trial of all nodes once more, if it fell short of the baseline.
+/// Repeats the trial of all nodes if it fell short of the baseline. This comes after all other trials.
 pub fn against_baseline(bundle: &Bundle) -> Option<Vec<Trial>> {
     let trials = &bundle.cluster.as_ref()?.trials;
     let whole =
@@ -67,7 +67,7 @@ fn trial(kind: TrialKind, purpose: Purpose, rail: Option<usize>, members: &[Task
     Trial { kind, purpose, rail, members: members.iter().copied().sorted().collect(), ..Trial::default() }
 }
 
-/// The user's own sweep over all members, and again if it is slow.
+/// Runs the user's own sweep over all members, and repeats it if it is slow.
 fn sweep(planner: &Planner) -> Vec<Trial> {
     let purpose = match planner.blame.statuses[..] {
         _ if planner.fit.len() < planner.cluster.members.len() => return Vec::new(),
@@ -84,7 +84,7 @@ fn whole(planner: &Planner) -> Vec<Trial> {
     wanted.then(|| trial(TrialKind::Whole, Purpose::Measure, None, &planner.fit)).into_iter().collect()
 }
 
-/// As large as the floors allow, and even in size.
+/// Splits the members into groups of even size, each as large as the floors allow.
 fn groups(planner: &Planner) -> Vec<Trial> {
     let fit = &planner.fit;
     let ranks = fit.iter().map(|&member| planner.cluster.members[member].profile.ranks).max().unwrap_or(1);
@@ -151,7 +151,7 @@ fn pair_up(planner: &Planner, kind: TrialKind, rail: Option<usize>, members: &[T
     pairs.iter().map(|pair| trial(kind, purpose(pair), rail, pair)).collect()
 }
 
-/// If a suspect stopped the whole, the others have yet to show that they work together.
+/// If a suspect broke the trial of all nodes, the others must still show that they work together.
 fn whole_without_suspects(planner: &Planner) -> Vec<Trial> {
     let (wholes, suspects) = (planner.wholes(), planner.blame.suspects(None));
     let rest = planner.fit.iter().copied().filter(|member| !suspects.contains(member)).collect_vec();

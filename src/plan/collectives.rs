@@ -11,7 +11,7 @@ use crate::model::{
     SweepRequest, Test,
 };
 
-/// One at a time, on the smallest set that fails.
+/// These are tried one at a time, on the smallest set that fails.
 pub const SETTINGS_TO_TRY: [(&str, &str); 5] = [
     ("NCCL_NVLS_ENABLE", "0"),
     ("NCCL_P2P_DISABLE", "1"),
@@ -64,10 +64,8 @@ fn standard_sweeps(gpus: &[GpuIndex]) -> Vec<Sweep> {
         ..Sweep::checked(collective, vec![4 << 10, 2 << 20], 1)
     });
     // Ranks that take turns on one GPU would need minutes, for a figure that is never judged.
-    let large = [AllReduce, AllGather, Alltoall]
-        .map(|collective| Sweep::checked(collective, vec![GIB], 5))
-        .into_iter()
-        .filter(|_| gpus.iter().all_unique());
+    let large = [AllReduce, AllGather, Alltoall].map(|collective| Sweep::checked(collective, vec![GIB], 5));
+    let large = large.into_iter().filter(|_| gpus.iter().all_unique());
     small.into_iter().chain(large).collect()
 }
 
@@ -98,7 +96,7 @@ fn measure_the_rest(request: &Request, node: &Node, job: &CollectiveJob) -> Opti
     })
 }
 
-/// The sweeps of the attempt that has just finished, at their largest slow size and at those that regressed.
+/// Repeats the sweeps that have just finished, at their largest slow size and at the sizes that regressed.
 fn retest(node: &Node, retests: &Retests) -> Option<Round> {
     let (index, _, job) = local_attempts(node, Purpose::Measure)
         .last()
@@ -116,10 +114,8 @@ fn retest(node: &Node, retests: &Retests) -> Option<Round> {
     };
     let sweeps = job.sweeps.iter().filter_map(again).collect_vec();
     (!sweeps.is_empty()).then(|| {
-        vec![Task {
-            follows: Some(index),
-            ..Task::new(Purpose::Retest, Job::Collective(CollectiveJob { sweeps, ..job.clone() }))
-        }]
+        let job = Job::Collective(CollectiveJob { sweeps, ..job.clone() });
+        vec![Task { follows: Some(index), ..Task::new(Purpose::Retest, job) }]
     })
 }
 
@@ -184,8 +180,6 @@ fn vary(asked: &SweepRequest, node: &Node, job: &CollectiveJob) -> Option<Round>
         ..sweep.clone()
     };
     let sweeps = job.sweeps.first().map(largest_only).into_iter().collect();
-    Some(vec![Task::new(
-        Purpose::Vary,
-        Job::Collective(CollectiveJob { sweeps, settings, layout: measured.layout, ..job.clone() }),
-    )])
+    let job = CollectiveJob { sweeps, settings, layout: measured.layout, ..job.clone() };
+    Some(vec![Task::new(Purpose::Vary, Job::Collective(job))])
 }

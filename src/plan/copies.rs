@@ -11,7 +11,7 @@ use crate::model::{
     TestResult, Transfer,
 };
 
-/// Each one costs a stall and a round of canaries.
+/// Each broken attempt costs a stall and a round of canaries.
 const MAX_BROKEN_ATTEMPTS: usize = 4;
 const ONE_WAY: [(Direction, Engine); 4] = [
     (Direction::Read, Engine::CopyEngine),
@@ -84,7 +84,7 @@ impl Planner<'_> {
         CopyJob { gpus: self.gpus.clone(), batches, latencies, sustain_s: None }
     }
 
-    /// All that an earlier, broken attempt has not measured already.
+    /// Plans the copies and latencies that no earlier attempt has measured.
     fn matrices(&self) -> CopyJob {
         let hosts = self.gpus.iter().copied().map(Route::host);
         let pairs =
@@ -143,10 +143,8 @@ impl Planner<'_> {
                     transfers: [to_peers(shift).transfers, to_host(direction).transfers].concat(),
                     concurrency,
                 };
-                (1..self.gpus.len().max(3))
-                    .zip([Direction::Read, Direction::Write].into_iter().cycle())
-                    .map(with_host)
-                    .collect()
+                let directions = [Direction::Read, Direction::Write].into_iter().cycle();
+                (1..self.gpus.len().max(3)).zip(directions).map(with_host).collect()
             }
         };
         CopyJob { sustain_s: Some(soak_s.unwrap_or(0.0)), ..self.job(batches, Vec::new()) }

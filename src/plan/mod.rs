@@ -12,7 +12,7 @@ use itertools::Itertools;
 use retests::Retests;
 
 use crate::analysis::usable;
-use crate::model::{Attempt, Bundle, GpuIndex, Job, Layout, Moment, Node, Outcome, Purpose, Stage};
+use crate::model::{Attempt, Bundle, GpuIndex, Job, Layout, Moment, Node, Outcome, Purpose, Stage, WorkerEnd};
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Task {
@@ -56,7 +56,7 @@ impl Task {
     }
 }
 
-/// For the bundle's first node.
+/// Gives the next round for the bundle's first node, or `None` when the run is over.
 pub fn next(bundle: &Bundle) -> Option<Round> {
     let (request, node) = (&bundle.request, bundle.nodes.first()?);
     if node.attempts.is_empty() {
@@ -73,10 +73,8 @@ pub fn next(bundle: &Bundle) -> Option<Round> {
 fn traffic(bundle: &Bundle, node: &Node, gpus: &[GpuIndex]) -> Option<Round> {
     // Whatever stopped, killed or refused a worker would do so again, and says nothing about the GPUs.
     let interfered = |attempt: &Attempt| {
-        attempt
-            .workers
-            .iter()
-            .any(|end| end.stopped || matches!(end.outcome, Outcome::Killed { .. } | Outcome::NotStarted { .. }))
+        let prevented = |end: &WorkerEnd| matches!(end.outcome, Outcome::Killed { .. } | Outcome::NotStarted { .. });
+        attempt.workers.iter().any(|end| end.stopped || prevented(end))
     };
     if gpus.is_empty() || node.attempts.iter().any(interfered) {
         return None;

@@ -62,7 +62,7 @@ impl Offer {
     }
 }
 
-/// Three times a start-up across nodes that was seen to work, with room for a partner that begins late.
+/// Allows three times a start-up across nodes that worked, with room for a partner that begins late.
 fn pair_startup_s(request: &Request, node: &Node) -> Option<f64> {
     let spanned = node.attempts.iter().filter(|it| it.job.spans_nodes());
     let healthy = spanned.filter(|attempt| attempt.finished()).map(|attempt| attempt.startup_s).reduce(f64::max)?;

@@ -34,7 +34,7 @@ impl<'a> Retests<'a> {
         self.assessed.iter().filter(|it| it.needs_retest || self.has_regressed(it))
     }
 
-    /// Whether a kind's traffic of all at once is in doubt. A path that is slow alone has been measured twice already.
+    /// Whether the kind's test of all paths at once must run again. It need not if a path is also slow alone.
     pub fn is_pool_due(&self, kind: TestKind) -> bool {
         let of_kind = self.assessed.iter().filter(|it| it.kind() == kind);
         let is_pooled = |it: &Assessed| it.test.shape() == Shape::Pooled;

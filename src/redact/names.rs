@@ -163,10 +163,8 @@ fn tells_something(name: &str) -> bool {
     });
     let part_of_a_number = name.len() <= 2 && name.bytes().all(|byte| byte.is_ascii_hexdigit())
         || name.len() <= 5 && name.bytes().all(|byte| byte.is_ascii_digit());
-    name.len() > 1
-        && !part_of_a_number
-        && ![Node::UNNAMED, Node::ALL_HOSTS].contains(&name)
-        && !VOCABULARY.contains(name)
+    let is_placeholder = [Node::UNNAMED, Node::ALL_HOSTS].contains(&name);
+    name.len() > 1 && !part_of_a_number && !is_placeholder && !VOCABULARY.contains(name)
 }
 
 /// The schema's field names and fixed values.

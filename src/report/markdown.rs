@@ -58,10 +58,8 @@ fn table(table: Table) -> String {
     let line = |cells: Vec<String>| format!("| {} |", cells.join(" | "));
     let rows = table.rows.iter().map(|row| {
         let mut cells = row.cells.iter().map(|cell| escape(cell)).collect_vec();
-        cells
-            .iter_mut()
-            .take(usize::from(row.status > Some(Status::Pass)))
-            .for_each(|cell| *cell = format!("**{cell}**"));
+        let bold = usize::from(row.status > Some(Status::Pass));
+        cells.iter_mut().take(bold).for_each(|cell| *cell = format!("**{cell}**"));
         line(cells)
     });
     let head = [line(table.head.iter().map(|&name| name.into()).collect()), line(vec!["---".into(); table.head.len()])];

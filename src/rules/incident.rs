@@ -7,7 +7,7 @@ use crate::analysis::{Incident, Speed, Symptom};
 use crate::model::{Attempt, CollectiveJob, DataType, Finding, Origin, Outcome, Part, Reduction, Severity, Sweep};
 use crate::text::{gpu_list, shell_quoted};
 
-/// `what` says what happened; this adds where, what the reruns showed, and how to see it again.
+/// Makes a finding of `what` happened, and adds where, what the reruns showed, and how to see it again.
 pub fn finding(incident: &Incident, scope: &Scope, rule: &Rule, severity: Severity, what: &str) -> Finding {
     let cures =
         incident.settings.iter().filter(|&&(_, passed)| passed).map(|(job, _)| job.describe_settings()).collect_vec();
@@ -20,10 +20,8 @@ pub fn finding(incident: &Incident, scope: &Scope, rule: &Rule, severity: Severi
     let place = format!("{} ({})", gpu_list(&incident.job.gpus), incident.job.layout);
     let message = format!("{what} on {place}{}{}", conclusion(incident, &culprits), avoided.unwrap_or_default());
     let attempts = std::iter::once(incident.index).chain(incident.reruns().map(|(index, _)| index));
-    let mut finding = rule
-        .finding(severity, message)
-        .about(culprits)
-        .citing(attempts.map(|index| scope.cite(&Origin::Attempt(index))));
+    let evidence = attempts.map(|index| scope.cite(&Origin::Attempt(index)));
+    let mut finding = rule.finding(severity, message).about(culprits).citing(evidence);
     finding.details = attempt_lines(incident);
     finding.first_step(format!("Reproduce it with: {}", command(incident)))
 }
@@ -31,10 +29,8 @@ pub fn finding(incident: &Incident, scope: &Scope, rule: &Rule, severity: Severi
 fn conclusion(incident: &Incident, culprits: &[Part]) -> String {
     let search = incident.search();
     let (rest, smallest) = (search.rest(), search.smallest_failing().len());
-    let named = culprits
-        .iter()
-        .map(|part| gpu_list(&part.gpus().iter().filter_map(|gpu| gpu.index()).collect_vec()))
-        .join(" or ");
+    let name = |part: &Part| gpu_list(&part.gpus().iter().filter_map(|gpu| gpu.index()).collect_vec());
+    let named = culprits.iter().map(name).join(" or ");
     let others = if rest.len() > 1 && search.is_good(&rest) {
         format!(", and {} pass together", gpu_list(&rest))
     } else {
@@ -99,10 +95,8 @@ fn command(incident: &Incident) -> String {
     for Sweep { operation, sizes_bytes, .. } in &job.sweeps {
         words.push(format!("{} -b {1} -e {1}", operation.collective, sizes_bytes[0]));
         words.extend((operation.data_type != DataType::Float).then(|| format!("-d {}", operation.data_type)));
-        words.extend(
-            (!matches!(operation.reduction, Reduction::Sum | Reduction::None))
-                .then(|| format!("-o {}", operation.reduction)),
-        );
+        let is_default = matches!(operation.reduction, Reduction::Sum | Reduction::None);
+        words.extend((!is_default).then(|| format!("-o {}", operation.reduction)));
         words.extend(operation.root.filter(|&root| root > 0).map(|root| format!("-r {root}")));
     }
     words.push(format!("--gpus {} --layout {}", job.gpus.iter().unique().join(","), job.layout));

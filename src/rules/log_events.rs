@@ -82,7 +82,7 @@ fn raise<'a>(scope: &Scope, event: &'a Sourced<LogEvent>) -> Option<Raised<'a>> 
     Some(Raised { event, rule, severity: severity.min(ceiling(scope, event, rule)?), subjects })
 }
 
-/// The most that a line can weigh, given when it was written. `None` if fabcheck itself changed the conditions.
+/// Gives a line's highest severity, by when it was written. `None` if fabcheck itself changed the conditions.
 fn ceiling(scope: &Scope, event: &Sourced<LogEvent>, rule: &Rule) -> Option<Severity> {
     let attempt = scope.node.attempt(&event.origin);
     let since_s = scope.request.since_s.unwrap_or(Request::DEFAULT_SINCE_S);

@@ -144,10 +144,8 @@ mod tests {
             ("fail", Severity::Info, Status::Pass),
             ("info", Severity::Inconclusive, Status::Inconclusive),
         ] {
-            assert_eq!(
-                judged(&format!("severity.low-bandwidth = '{to}'"), from, &[0], Vec::new()).verdict.status,
-                status
-            );
+            let bundle = judged(&format!("severity.low-bandwidth = '{to}'"), from, &[0], Vec::new());
+            assert_eq!(bundle.verdict.status, status);
         }
         assert_eq!(judged(&waiver(""), Severity::Inconclusive, &[0], Vec::new()).verdict.status, Status::Inconclusive);
     }
@@ -156,10 +154,8 @@ mod tests {
     fn skipping_a_required_check_is_inconclusive() {
         for (status, verdict) in [(CheckStatus::Skipped, Status::Inconclusive), (CheckStatus::Pass, Status::Pass)] {
             let check = CheckResult { name: "memlock".into(), status, reason: String::new(), node: None };
-            assert_eq!(
-                judged("checks.required = ['memlock']", Severity::Info, &[0], vec![check]).verdict.status,
-                verdict
-            );
+            let bundle = judged("checks.required = ['memlock']", Severity::Info, &[0], vec![check]);
+            assert_eq!(bundle.verdict.status, verdict);
         }
     }
 }

@@ -4,8 +4,8 @@ use std::cell::OnceCell;
 
 use crate::analysis::{Assessed, Measurement, Speed, measurement};
 use crate::model::{
-    Action, Attempt, Bundle, CheckResult, CheckStatus, Facts, Finding, Gpu, GpuId, Node, Origin, Request, RuleId,
-    Severity, Sourced, Status,
+    Action, Attempt, Bundle, CheckResult, CheckStatus, Facts, Finding, Gpu, GpuId, GpuIndex, Node, Origin, Request,
+    RuleId, Severity, Sourced, Status,
 };
 
 pub struct Area {
@@ -97,6 +97,10 @@ impl<'a> Scope<'a> {
     pub fn first_hand_attempts(&self) -> impl Iterator<Item = (String, &'a Attempt)> {
         let own = self.node.attempts.iter().enumerate().filter(|(_, attempt)| attempt.is_first_hand());
         own.map(|(index, attempt)| (self.cite(&Origin::Attempt(index)), attempt))
+    }
+
+    pub fn gpu_indices(&self) -> impl Iterator<Item = GpuIndex> {
+        self.gpus.iter().filter_map(|gpu| gpu.id.index())
     }
 
     pub fn cite(&self, origin: &Origin) -> String {

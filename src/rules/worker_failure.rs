@@ -7,12 +7,12 @@ use crate::analysis::usable;
 use crate::model::{Action, Attempt, Call, Finding, Job, Part, Severity};
 use crate::text::gpu_list;
 
-/// `cuMemcpyPeerAsync on GPUs 1,2`
+/// Names a call and its GPUs: `cuMemcpyPeerAsync on GPUs 1,2`.
 pub fn place(call: &Call) -> String {
     if call.gpus.is_empty() { call.name.clone() } else { format!("{} on {}", call.name, gpu_list(&call.gpus)) }
 }
 
-/// The worker whose end is the attempt's: `rank 2 (pid 41)`.
+/// Names the worker that ended the attempt: `rank 2 (pid 41)`.
 pub fn who(attempt: &Attempt) -> String {
     let ends = attempt.workers.iter().filter(|end| end.outcome == attempt.outcome || end.stopped);
     let end = ends.max_by_key(|end| end.stopped);
@@ -32,10 +32,8 @@ pub fn findings<'a>(
             let mut gpus = by_copies.iter().filter(|it| matches!((&attempt.job, it), (Job::Copy(_), Part::Gpu(_))));
             gpus.find(|gpu| gpu.covers(&part)).cloned().unwrap_or(part)
         };
-        let finding = rule
-            .finding(Severity::Fail, message)
-            .about(usable::blame(scope.node, attempt).into_iter().map(widen))
-            .citing([evidence]);
+        let parts = usable::blame(scope.node, attempt).into_iter().map(widen);
+        let finding = rule.finding(Severity::Fail, message).about(parts).citing([evidence]);
         if usable::crashed_among_several(scope.node, attempt) {
             finding.detail("other copies were running too, and it did not come back with one at a time")
         } else if attempt.workers.iter().any(|end| end.unreaped) {
@@ -44,7 +42,7 @@ pub fn findings<'a>(
             finding
         }
     };
-    // A crash that came back with one copy at a time is told there.
+    // If the crash came back with one copy at a time, that later attempt reports it.
     let placed = |attempt: &Attempt| by_copies.is_empty() || !usable::crashed_among_several(scope.node, attempt);
     let findings = broken.filter(|(_, attempt, _)| placed(attempt)).map(finding);
     findings.unique_by(|finding| finding.subjects.clone()).collect()
@@ -56,10 +54,8 @@ pub fn from_outside(rule: &Rule, message: String, attempt: &Attempt, evidence: S
         end.rank.is_some()
             && (end.stopped || end.outcome == attempt.outcome && !attempt.workers.iter().any(|end| end.stopped))
     });
-    let finding = rule
-        .finding(Severity::Fail, message)
-        .about(ends.flat_map(|end| &end.gpus).unique().map(|&gpu| Part::gpu(gpu)))
-        .citing([evidence]);
+    let gpus = ends.flat_map(|end| &end.gpus).unique().map(|&gpu| Part::gpu(gpu));
+    let finding = rule.finding(Severity::Fail, message).about(gpus).citing([evidence]);
     finding
         .action(Action::Retry)
         .only_step("Find what sent the signal, such as a debugger, a scheduler or a watchdog, and run again.")

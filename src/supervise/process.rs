@@ -115,10 +115,8 @@ impl Process {
             };
         };
         let lines: Vec<u8> = self.unread.drain(..=known + last).collect();
-        serde_json::Deserializer::from_slice(&lines)
-            .into_iter()
-            .collect::<Result<_, _>>()
-            .map_err(|error| format!("it sent nonsense ({error})"))
+        let events = serde_json::Deserializer::from_slice(&lines).into_iter();
+        events.collect::<Result<_, _>>().map_err(|error| format!("it sent nonsense ({error})"))
     }
 
     /// Standard output and standard error since the last call.
@@ -167,10 +165,8 @@ fn shared_memory_files(pid: u32) -> Vec<String> {
         std::thread::Builder::new().spawn(move || sender.send(std::fs::read_to_string(format!("/proc/{pid}/maps"))));
     let maps = receiver.recv_timeout(Duration::from_millis(40)).ok().and_then(Result::ok).unwrap_or_default();
     let paths = maps.lines().filter_map(|line| line.split_whitespace().last());
-    paths
-        .filter(|path| path.strip_prefix("/dev/shm/nccl-").is_some_and(|rest| !rest.contains('/')))
-        .map(String::from)
-        .collect()
+    let is_nccls = |path: &&str| path.strip_prefix("/dev/shm/nccl-").is_some_and(|rest| !rest.contains('/'));
+    paths.filter(is_nccls).map(String::from).collect()
 }
 
 impl Pipe {

@@ -60,7 +60,7 @@ pub fn first_of(max: usize, items: impl IntoIterator<Item = impl Display>) -> St
     }
 }
 
-/// As one word of a suggested command.
+/// Quotes text as one word of a suggested command.
 pub fn shell_quoted(text: &str) -> String {
     let plain = !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "/._-+:,=@".contains(c));
     if plain { text.into() } else { format!("'{}'", text.replace('\'', r"'\''")) }

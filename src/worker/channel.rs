@@ -20,10 +20,8 @@ impl Channel {
         let (sender, orders) = channel();
         let reader = BufReader::new(socket.try_clone()?);
         std::thread::Builder::new().spawn(move || {
-            let _ = reader
-                .lines()
-                .map_while(|line| serde_json::from_str(&line.ok()?).ok())
-                .try_for_each(|order| sender.send(order));
+            let mut orders = reader.lines().map_while(|line| serde_json::from_str(&line.ok()?).ok());
+            let _ = orders.try_for_each(|order| sender.send(order));
             exit_now(0)
         })?;
         Ok(Self { socket: Mutex::new(socket), orders: Mutex::new(orders) })

@@ -56,7 +56,7 @@ impl<'a> Blame<'a> {
         let failing: BTreeSet<_> = failing.flat_map(|(trial, _)| &trial.members).collect();
         let mut sets: BTreeMap<(Option<usize>, &[TaskRank]), Unexplained> = BTreeMap::new();
         for (index, (trial, status)) in self.trials().enumerate() {
-            // A member that is only slow explains no hang and no wrong byte.
+            // A member that is only slow cannot explain a hang or wrong data.
             let explains = |member| !status.is_failure() || failing.contains(member);
             let has = |suspects: &BTreeSet<_>| trial.members.iter().any(|it| suspects.contains(it) && explains(it));
             if *status != TrialStatus::Void && !suspects.get(&trial.rail).is_some_and(has) {

@@ -16,9 +16,9 @@ pub const MAX_RANKS_JUDGED: u32 = 64;
 /// One NVL72 rack.
 const MAX_NVLINK_RANKS_JUDGED: u32 = 72;
 /// An adapter that shares no PCIe switch with its GPU is healthy at 0.64 of its rate, where others start at 0.78.
-const FAR_ADAPTER_SHARE: f64 = 0.75;
-/// The lack of GPUDirect RDMA is a finding of its own, and explains so much of the loss.
-const STAGED_SHARE: f64 = 0.5;
+const FAR_ADAPTER_FACTOR: f64 = 0.75;
+/// The lack of GPUDirect RDMA is a finding of its own, and lowers the floors by this factor.
+const STAGED_FACTOR: f64 = 0.5;
 
 /// The result by which a trial's speed is judged.
 pub struct TrialSpeed {
@@ -26,7 +26,7 @@ pub struct TrialSpeed {
     pub busbw_gbps: f64,
 }
 
-/// all_gather if it ran: all_reduce can beat the wire, and so hide a halved network.
+/// Prefers all_gather, since all_reduce can exceed the wire's rate and so hide a network at half speed.
 pub fn figure(cluster: &Cluster, trial: &Trial) -> Option<TrialSpeed> {
     if members(cluster, trial).any(|member| member.shares_gpu) {
         return None;
@@ -69,15 +69,15 @@ pub fn expectation(request: &Request, cluster: &Cluster, trial: &Trial) -> Optio
     }
     let far = members(cluster, trial).flat_map(|member| &member.profile.rails).any(|rail| !rail.near);
     if far {
-        expected.floors = expected.floors.scaled(FAR_ADAPTER_SHARE);
+        expected.floors = expected.floors.scaled(FAR_ADAPTER_FACTOR);
     }
     if members(cluster, trial).any(|member| member.profile.direct_rdma) && transports().any(|it| it.stages_rdma()) {
-        expected.floors = expected.floors.scaled(STAGED_SHARE);
+        expected.floors = expected.floors.scaled(STAGED_FACTOR);
     }
     (gbps > 0.0).then_some(expected)
 }
 
-/// The rate, and how it comes about.
+/// Gives one host's rate to the network, and the sum that explains it.
 ///
 /// Under `fabcheck nccl` a host has one member for each GPU, and they may name the same adapter.
 fn of_host(members: &[&Member], only_rail: Option<usize>) -> Option<(f64, String)> {

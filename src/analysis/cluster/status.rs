@@ -38,7 +38,7 @@ impl TrialStatus {
     }
 }
 
-/// One for each trial.
+/// Gives the status of each trial, in order.
 pub fn statuses(request: &Request, cluster: &Cluster) -> Vec<TrialStatus> {
     let speed = |trial| Some((figure(cluster, trial)?, expectation(request, cluster, trial)));
     let speeds = cluster.trials.iter().map(speed).collect_vec();
@@ -85,23 +85,23 @@ fn was_prevented(outcome: &Outcome) -> bool {
     matches!(outcome, Outcome::Killed { .. } | Outcome::NotStarted { .. })
 }
 
-/// What bears on the speed of one member's result.
+/// The properties of a member that decide how fast its trial should be.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct Shape<'a> {
+struct MemberShape<'a> {
     ranks: u32,
     ports: usize,
     gpu_direct: bool,
     network: Option<&'a str>,
 }
 
-/// Trials that agree in this should be equally fast.
-fn likeness<'a>(cluster: &Cluster, trial: &'a Trial) -> (usize, bool, Vec<Shape<'a>>) {
+/// Gives a key that is equal for trials that should be equally fast.
+fn likeness<'a>(cluster: &Cluster, trial: &'a Trial) -> (usize, bool, Vec<MemberShape<'a>>) {
     let shape = |sent: &'a MemberResult| {
         let profile = &cluster.members.get(sent.member)?.profile;
         let rails = profile.rails.iter().enumerate().filter(|(index, _)| trial.rail.is_none_or(|rail| rail == *index));
         let (ports, transport) = (rails.map(|(_, rail)| rail.ports.len()).sum(), &sent.transport);
         let network = transport.network.as_deref().filter(|_| transport.net > 0);
-        Some(Shape { ranks: profile.ranks, ports, gpu_direct: transport.net_gdr > 0, network })
+        Some(MemberShape { ranks: profile.ranks, ports, gpu_direct: transport.net_gdr > 0, network })
     };
     (trial.members.len(), trial.rail.is_some(), trial.by_member.iter().filter_map(shape).sorted().dedup().collect())
 }

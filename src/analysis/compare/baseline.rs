@@ -36,7 +36,7 @@ pub struct Comparison {
     pub only_now: Vec<Test>,
 }
 
-/// One for each node, then one for the cluster if either bundle is of several nodes.
+/// Gives one comparison for each node, then one for the cluster if either bundle has several nodes.
 pub fn compare(bundle: &Bundle, baseline: &Baseline) -> Vec<Comparison> {
     let tolerance = baseline.tolerance_percent / 100.0;
     let digests = bundle.nodes.iter().map(|node| digest::with_network(node, &bundle.request)).collect_vec();
@@ -65,7 +65,7 @@ pub fn compare(bundle: &Bundle, baseline: &Baseline) -> Vec<Comparison> {
 
 type Likeness<'a, T> = &'a dyn Fn(&T, &T) -> bool;
 
-/// For each of `new`, its index in `old`. Each way of matching takes what the ways before it left.
+/// Gives each new item's index in `old`. The ways of matching are tried in order, on the items not yet matched.
 fn pair_up<T>(old: &[T], new: &[T], ways: &[Likeness<T>]) -> Vec<Option<usize>> {
     let (mut matched, mut taken) = (vec![None; new.len()], vec![false; old.len()]);
     for alike in ways {

@@ -17,14 +17,14 @@ pub fn parts(all: &[&Shift], fallen: &BTreeSet<usize>) -> Vec<Part> {
     });
     let parts = reduce(tested);
     match all.first().map(|shift| shift.series.test.path()) {
-        // What slows most GPUs' host copies alike is not a link between them.
+        // If most GPUs' host copies are equally slow, the cause is not a link between the GPUs.
         Some(TrafficPath::Host | TrafficPath::Local) if parts.is_empty() || is_whole(&parts) => vec![Part::Config],
         _ if parts.is_empty() => vec![Part::Fabric],
         _ => parts,
     }
 }
 
-/// `known` and the shortfalls' parts. Traffic over all GPUs slows down with any one, so it then adds no suspect.
+/// Adds the shortfalls' parts to `known`. A test over all GPUs adds none if any single part is suspect already.
 pub fn together(known: Vec<Part>, shortfalls: &[Shortfall]) -> Vec<Part> {
     let mut parts = known;
     for shortfall in shortfalls.iter().sorted_by_key(|shortfall| is_whole(&shortfall.parts)) {

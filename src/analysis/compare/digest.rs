@@ -36,7 +36,7 @@ pub fn of(node: &Node, request: &Request) -> Digest {
     }
 }
 
-/// With the network that NCCL chose. No figure of one node depends on it, but every job across nodes does.
+/// Adds the network that NCCL chose. No figure of one node depends on it, but every job across nodes does.
 pub fn with_network(node: &Node, request: &Request) -> Digest {
     let mut digest = of(node, request);
     let chosen = node.facts.transports.iter().find_map(|transport| {
@@ -112,7 +112,7 @@ fn without_identity(command_line: &str) -> String {
     command_line.split_whitespace().filter(|word| !identifies(word)).join(" ")
 }
 
-/// The driver first, since it explains the libraries.
+/// Lists the differences. The driver comes first, since it explains changes in the libraries.
 pub fn changes(usual: &Digest, found: &Digest) -> Vec<Change> {
     let versions = usual.software.iter().filter_map(|(what, old)| change(what, old, found.software.get(what)?));
     let mut changes = versions.sorted_by_key(|change| change.what != DRIVER).collect_vec();

@@ -57,10 +57,8 @@ fn tidy(figures: Vec<Figure>) -> Vec<Figure> {
         let Test::Collective { operation, layout, ranks, nodes, bytes: Some(_) } = figure.series.test else {
             return None;
         };
-        Some(Series {
-            test: Test::Collective { operation, layout, ranks, nodes, bytes: None },
-            ..figure.series.clone()
-        })
+        let test = Test::Collective { operation, layout, ranks, nodes, bytes: None };
+        Some(Series { test, ..figure.series.clone() })
     };
     let needless: BTreeSet<_> = figures.iter().filter_map(untimed_twin).collect();
     // A damaged bundle's figures could overflow, and JSON has no infinity.

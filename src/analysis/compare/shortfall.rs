@@ -9,7 +9,7 @@ use crate::analysis::outlier;
 use crate::model::stats::{median, rounded};
 use crate::model::{Series, Shortfall};
 
-/// A fleet holds a million figures, and a healthy one should raise nothing.
+/// The limit is high, since a fleet holds a million figures and a healthy one should raise nothing.
 const STANDARD_ERRORS: f64 = 5.0;
 /// How far two-way host copies and latencies differ between healthy runs.
 const UNSTEADY: f64 = 0.30;
@@ -20,14 +20,14 @@ pub struct Shift {
     pub series: Series,
     pub measured: f64,
     pub expected: f64,
-    /// The standard error of the difference, as a share of the figure.
+    /// The standard error of the difference, as a fraction of the figure.
     pub noise: f64,
-    /// The share that may be lost however exact the figures are.
+    /// The fraction that may be lost even if the figures have no noise.
     pub tolerance: f64,
 }
 
 impl Shift {
-    /// As a share of the expected figure. Negative if it is better.
+    /// Gives the loss as a fraction of the expected figure. It is negative for a gain.
     pub fn worse(&self) -> f64 {
         outlier::loss(self.series.test.unit(), self.measured, self.expected)
     }
@@ -37,7 +37,7 @@ impl Shift {
     }
 }
 
-/// One for each path that fell short, causes before symptoms.
+/// Gives one shortfall for each path that got worse, with causes before symptoms.
 pub fn find(shifts: &[Shift]) -> Vec<Shortfall> {
     let of_path = |shifts: Vec<&Shift>| {
         let fallen = fallen_on_one_path(&shifts);
@@ -137,9 +137,7 @@ mod tests {
     #[test]
     fn blame_goes_to_the_fewest_parts() {
         let slow = |pair: &[u32]| pair.contains(&1) || pair.contains(&6) || pair == [5, 2];
-        assert_eq!(
-            blamed_among_eight(0.0, |pair| if slow(pair) { 50.0 } else { 100.0 }),
-            ["gpu:1", "gpu:6", "pair:2-5"]
-        );
+        let blamed = blamed_among_eight(0.0, |pair| if slow(pair) { 50.0 } else { 100.0 });
+        assert_eq!(blamed, ["gpu:1", "gpu:6", "pair:2-5"]);
     }
 }

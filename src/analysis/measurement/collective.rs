@@ -13,7 +13,7 @@ pub const ANALYSIS: Analysis = Analysis { stage: Stage::Nccl, assess, is_complet
 
 /// A smaller collective measures launch overhead and caches, and varies too much to compare.
 const SMALLEST_COMPARABLE_BYTES: u64 = 64 << 20;
-/// 1 GiB, less what dividing it among the ranks rounds away. Smaller messages do not reach the links' rate.
+/// This is 1 GiB, less rounding among the ranks. Smaller messages do not reach the links' rate.
 pub const JUDGED_BYTES: u64 = 1_000_000_000;
 
 pub fn view<'a>(result: &'a CollectiveResult, attempt: Option<&Attempt>) -> Measurement<'a> {
@@ -75,8 +75,8 @@ impl Speed<'_> {
             .severity(result.busbw_gbps)
     }
 
-    /// As a share of what healthy links give. A set that has no floor is held to PCIe, which is the least that it has.
-    pub fn share_of_typical(&self, result: &CollectiveResult) -> Option<f64> {
+    /// Gives the speed as a fraction of what healthy links reach. A set with no floor is compared with PCIe.
+    pub fn fraction_of_typical(&self, result: &CollectiveResult) -> Option<f64> {
         let expected =
             self.expect_collective(result).or_else(|| self.over_pcie(Class::PcieNccl, result.gpus.iter().copied()))?;
         Some(result.busbw_gbps / expected.typical_gbps())
@@ -130,10 +130,8 @@ impl Speed<'_> {
     fn narrowest_gpu(&self, gpus: &[GpuIndex]) -> Option<NvLinks> {
         let of = |&gpu: &GpuIndex| {
             let to_each = gpus.iter().filter(|&&peer| peer != gpu).filter_map(|&peer| self.links.nvlinks(gpu, peer));
-            to_each.reduce(|a, b| NvLinks {
-                count: if a.switched { a.count.min(b.count) } else { a.count + b.count },
-                ..a
-            })
+            let count = |a: NvLinks, b: NvLinks| if a.switched { a.count.min(b.count) } else { a.count + b.count };
+            to_each.reduce(|a, b| NvLinks { count: count(a, b), ..a })
         };
         gpus.iter().map(of).min_by_key(|links| links.map(|links| links.count))?
     }

@@ -16,7 +16,7 @@ pub const ANALYSIS: Analysis = Analysis { stage: Stage::P2p, assess, is_complete
 
 /// The floors come from copy-engine figures, and kernels are a little slower over the same link.
 const SM_ALLOWANCE: f64 = 0.9;
-/// Beyond this share of a link's rate, the copy cannot have crossed it.
+/// A copy that exceeds its link's rate by this factor cannot have crossed that link.
 const IMPOSSIBLE: f64 = 1.1;
 
 pub fn view(result: &CopyResult) -> Measurement<'_> {
@@ -42,11 +42,9 @@ fn is_complete(_: &Facts, gpus: &[GpuIndex], all: &[&Measurement]) -> bool {
     !gpus.is_empty() && gpus.iter().all(|&gpu| checked.clone().any(|it| it.gpus().next() == Some(gpu)))
 }
 
-fn assess(speed: &Speed, copies: &mut [Assessed]) {
-    let mut copies = copies
-        .iter_mut()
-        .filter_map(|it| if let TestResult::Copy(copy) = it.result { Some((copy, it)) } else { None })
-        .collect_vec();
+fn assess<'a>(speed: &Speed, copies: &mut [Assessed<'a>]) {
+    let stored = |it: &Assessed<'a>| if let TestResult::Copy(copy) = it.result { Some(copy) } else { None };
+    let mut copies = copies.iter_mut().filter_map(|it| Some((stored(it)?, it))).collect_vec();
     let concurrent = copies.iter().flat_map(|(result, copy)| speed.shared_links(result, &copy.origin));
     let flows = concurrent.map(|(link, _)| link).counts();
     let mut twins = HashMap::<_, Vec<_>>::new();
@@ -107,10 +105,8 @@ impl Speed<'_> {
     /// The links that a copy crosses while others run, with their rates.
     fn shared_links(&self, result: &CopyResult, origin: &Origin) -> impl Iterator<Item = (SharedLink, Option<f64>)> {
         let Transfer { route, direction, .. } = result.transfer;
-        let crossed = result
-            .concurrency
-            .is_shared()
-            .then(|| self.links.crossings(route, direction, result.direct != Some(false)));
+        let direct = result.direct != Some(false);
+        let crossed = result.concurrency.is_shared().then(|| self.links.crossings(route, direction, direct));
         crossed.into_iter().flatten().map(|it| ((origin.clone(), result.batch, it.hop, it.outward), it.gbps))
     }
 
@@ -145,7 +141,7 @@ impl Speed<'_> {
                 ),
             },
             Some(peer) => match self.links.nvlinks(route.gpu, peer) {
-                // Staged on purpose, as in a benchmark's `P2P=Disabled` table.
+                // The copy was staged on purpose, as in a benchmark's `P2P=Disabled` table.
                 Some(_) if result.direct == Some(false) && self.links.allows_access(route.gpu, peer) => return None,
                 Some(links) => (self.over_nvlink(by_ways(Class::NvlinkUni, Class::NvlinkBidir), links)?, true),
                 None => {
@@ -204,10 +200,8 @@ impl Speed<'_> {
                         || self.links.distance(route.gpu, peer) == Distance::SameSwitch)
             }
             (TrafficPath::Host, _) => {
-                self.node.is_live()
-                    && result.transfer.direction != Direction::Both
-                    && !result.numa_refused
-                    && !self.node.facts.in_virtual_machine()
+                let placed = !result.numa_refused && !self.node.facts.in_virtual_machine();
+                self.node.is_live() && result.transfer.direction != Direction::Both && placed
             }
             _ => self.node.is_live(),
         };

@@ -142,21 +142,19 @@ pub fn of_trial<'a>(cluster: &Cluster, trial: &'a Trial) -> Vec<Vec<Measurement<
 impl<'a> Measurement<'a> {
     /// Makes a current measurement with no samples and no checked data. Its origin is filled in later.
     fn new(result: TestResult<'a>, test: Test, label: &'a dyn fmt::Display, endpoints: Vec<Endpoint>) -> Self {
-        let (conditions, value, samples, checked_bytes, wrong, corruption) = Default::default();
-        let (origin, relevance) = (Origin::Attempt(0), Relevance::Current);
         Self {
             result,
-            origin,
-            relevance,
+            origin: Origin::Attempt(0),
+            relevance: Relevance::Current,
             test,
             label,
             endpoints,
-            conditions,
-            value,
-            samples,
-            checked_bytes,
-            wrong,
-            corruption,
+            conditions: Conditions::default(),
+            value: None,
+            samples: &[],
+            checked_bytes: 0,
+            wrong: None,
+            corruption: None,
         }
     }
 

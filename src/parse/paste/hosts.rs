@@ -92,10 +92,8 @@ fn keep_one_machines_worth(facts: &mut Facts) {
         cut(&mut facts.copies, 32768),
     ];
     if let Some(origin) = cuts.into_iter().flatten().next() {
-        facts.add(
-            origin,
-            Unavailable { source: "a table".into(), reason: "it lists more parts than one machine has".into() },
-        );
+        let reason = "it lists more parts than one machine has".into();
+        facts.add(origin, Unavailable { source: "a table".into(), reason });
     }
 }
 

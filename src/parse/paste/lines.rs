@@ -42,10 +42,8 @@ pub fn for_each(mut source: impl Read, mut visit: impl FnMut(u64, &str)) -> io::
                 visit(number, &String::from_utf8_lossy(&partial));
                 partial.clear();
             } else if from < end {
-                visit(
-                    number,
-                    &valid.get(from..end).map_or_else(|| String::from_utf8_lossy(&chunk[from..end]), Cow::from),
-                );
+                let line = valid.get(from..end).map_or_else(|| String::from_utf8_lossy(&chunk[from..end]), Cow::from);
+                visit(number, &line);
             }
             number += u64::from(chunk[end] == b'\n');
             from = end + 1;

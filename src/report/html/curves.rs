@@ -105,9 +105,7 @@ fn round_step(least: f64) -> f64 {
 }
 
 fn size(bytes: u64) -> String {
-    let (shift, unit) = [(30, "GiB"), (20, "MiB"), (10, "KiB")]
-        .into_iter()
-        .find(|&(shift, _)| bytes as f64 >= 0.99 * (1u64 << shift) as f64)
-        .unwrap_or((0, "B"));
+    let mut units = [(30, "GiB"), (20, "MiB"), (10, "KiB")].into_iter();
+    let (shift, unit) = units.find(|&(shift, _)| bytes as f64 >= 0.99 * (1u64 << shift) as f64).unwrap_or((0, "B"));
     format!("{} {unit}", (10.0 * bytes as f64 / (1u64 << shift) as f64).round() / 10.0)
 }

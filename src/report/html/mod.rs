@@ -99,10 +99,8 @@ fn logs(node: &Node) -> Vec<LogText> {
         let lines = log.text.lines().map(|line| (line.to_owned(), line.contains(" WARN "))).collect_vec();
         let counts = [(lines.iter().filter(|line| line.1).count() as u64, "warning"), (log.omitted_lines, "left out")];
         let counts = counts.iter().filter(|(count, _)| *count > 0).map(|(count, what)| format!(", {count} {what}"));
-        LogText {
-            title: format!("Attempt {index}: {} (lines: {} kept{})", log.name, lines.len(), counts.format("")),
-            lines,
-        }
+        let title = format!("Attempt {index}: {} (lines: {} kept{})", log.name, lines.len(), counts.format(""));
+        LogText { title, lines }
     });
     texts.collect()
 }

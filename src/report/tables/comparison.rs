@@ -45,10 +45,8 @@ fn speeds(comparisons: &[Comparison]) -> Option<Table> {
             None => (Status::Pass, "no worse".into()),
         };
         let worst = change(worst.measured, worst.expected);
-        Some(Row::new(
-            Some(status),
-            [result, test.to_string(), test.unit().show(before), test.unit().show(now), change(now, before), worst],
-        ))
+        let [was, is] = [before, now].map(|value| test.unit().show(value));
+        Some(Row::new(Some(status), [result, test.to_string(), was, is, change(now, before), worst]))
     });
     Table::new("Speed against the baseline", &["Result", "Test", "Baseline", "Now", "Median", "Worst"], rows)
 }

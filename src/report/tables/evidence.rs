@@ -79,10 +79,8 @@ pub fn counters(node: &Node) -> Option<Table> {
             let before = first.get(name).copied().unwrap_or(0);
             let rise = after.saturating_sub(before);
             let change = if rise > 0 { format!("+{rise}") } else { "steady".into() };
-            Row::new(
-                (rise > 0).then_some(Status::Warn),
-                [change, part.clone(), name.clone(), before.to_string(), after.to_string()],
-            )
+            let cells = [change, part.clone(), name.clone(), before.to_string(), after.to_string()];
+            Row::new((rise > 0).then_some(Status::Warn), cells)
         })
     });
     let head = &["Change", "Part", "Counter", "Before", "After"];
@@ -96,10 +94,8 @@ pub fn log_events(node: &Node) -> Option<Table> {
             Origin::Line(place) => place.clone(),
         };
         let rule = event.rule.as_ref().map_or("harmless".into(), RuleId::to_string);
-        Row::new(
-            event.severity.map(Status::from),
-            [rule, event.meaning.to_string(), event.text.clone(), event.count.to_string(), place],
-        )
+        let cells = [rule, event.meaning.to_string(), event.text.clone(), event.count.to_string(), place];
+        Row::new(event.severity.map(Status::from), cells)
     });
     Table::new("Recognised log lines", &["Points to", "Meaning", "First line", "Count", "From"], rows)
 }

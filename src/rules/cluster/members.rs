@@ -79,7 +79,7 @@ fn incomplete(message: String) -> Finding {
     run_incomplete::RULE.finding(Severity::Inconclusive, message).citing(["/cluster".into()])
 }
 
-/// Takes in what each node says of the same stop.
+/// Reports a job that stopped early, and absorbs the nodes' own findings about the same stop.
 fn stopped(scope: &ClusterScope, findings: &mut Vec<Finding>) -> Option<Finding> {
     let cluster = scope.cluster;
     if let Some(why) = &cluster.cut_short {

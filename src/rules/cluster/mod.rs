@@ -35,7 +35,7 @@ impl<'a> ClusterScope<'a> {
     }
 }
 
-/// How far a verdict without findings reaches.
+/// Says how many nodes a verdict without findings covers.
 pub fn reach(cluster: &Cluster) -> String {
     let tested = || cluster.trials.iter().flat_map(|trial| trial.members.iter().copied()).unique();
     match tested().count() {

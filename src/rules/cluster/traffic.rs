@@ -83,7 +83,7 @@ fn broken(blame: &Blame, case: &Case, trial: &Trial) -> Option<Finding> {
         let node = Part::Node(blame.cluster.name(sent.member).into());
         case.subjects.iter().any(|subject| subject.covers(&node))
     };
-    // A hang is what the others see of an error, and an error what they see of a crash.
+    // One member's crash shows as errors on the others, and an error shows as hangs. So prefer a crash, then an error.
     let telling = |sent: &&MemberResult| {
         let crashed = matches!(sent.outcome, Outcome::Crashed { .. });
         (crashed, cause(sent).is_some(), sent.outcome.error().is_some(), blamed(sent))

@@ -12,7 +12,7 @@ pub fn inspect<'a>(
     comparisons: &[Comparison],
     mut others: impl Iterator<Item = &'a Finding>,
 ) -> Option<Finding> {
-    // A failure cuts traffic short, and is news enough.
+    // A failure cuts traffic short, so it already explains what is missing.
     if others.any(|finding| finding.severity == Severity::Fail) {
         return None;
     }

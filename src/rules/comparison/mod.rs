@@ -14,7 +14,7 @@ pub static AREA: Area =
 
 /// Every finding of a comparison with a baseline cites it.
 const BASELINE: &str = "/baseline";
-/// A finding lists so many of its cases, and counts the rest.
+/// A finding lists this many of its cases, and counts the rest.
 const MAX_DETAILS: usize = 12;
 
 /// Adds what the bundle's baseline or fleet shows, in place of what an earlier comparison showed.

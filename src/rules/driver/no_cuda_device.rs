@@ -102,10 +102,8 @@ fn cannot_start(scope: &Scope, seen: &str) -> Finding {
     let message = format!("NVML lists {}, but CUDA cannot start: {seen}", plural(scope.facts.gpus.len(), "GPU"));
     // One lost GPU can stop CUDA for all. With no subject, this folds into that finding.
     let driver = scope.facts.gpus.iter().all(|gpu| gpu.error.is_none()).then_some(Part::Driver);
-    RULE.finding(Severity::Fail, message)
-        .about(driver)
-        .action(Action::Reset)
-        .only_step("Check that the nvidia_uvm module is loaded and that /dev/nvidia-uvm can be opened, then reboot.")
+    let step = "Check that the nvidia_uvm module is loaded and that /dev/nvidia-uvm can be opened, then reboot.";
+    RULE.finding(Severity::Fail, message).about(driver).action(Action::Reset).only_step(step)
 }
 
 #[cfg(test)]

@@ -52,10 +52,8 @@ fn fault<'a>(scope: &Scope, state: &'a Sourced<GpuState>, memory: &MemoryHealth)
     let (severity, what) = if memory.remap_failed == Some(true) {
         (Severity::Fail, "a bad memory row could not be remapped".into())
     } else if let Some(earlier) = earlier.filter(|&earlier| earlier < errors) {
-        (
-            Severity::Fail,
-            format!("{} during the run", plural((errors - earlier) as usize, "uncorrectable memory error")),
-        )
+        let new_errors = plural((errors - earlier) as usize, "uncorrectable memory error");
+        (Severity::Fail, format!("{new_errors} during the run"))
     } else if memory.remap_pending == Some(true) {
         (Severity::Fail, "bad memory stays in use until a reset remaps it".into())
     } else if errors > 0 {

@@ -33,10 +33,8 @@ fn run(scope: &Scope, findings: &mut Vec<Finding>) -> CheckOutcome {
     let loaded = samples.iter().any(|state| state.moment == Moment::UnderLoad);
     let hottest = samples.iter().filter(|state| scope.judges(state.gpu)).filter_map(|state| state.temperature_c).max();
     let heat = hottest.map_or(String::new(), |celsius| format!(", at most {celsius} C"));
-    CheckOutcome::Seen(format!(
-        "not throttled {}{heat}",
-        if loaded { "under load" } else { "(not sampled under load)" }
-    ))
+    let when = if loaded { "under load" } else { "(not sampled under load)" };
+    CheckOutcome::Seen(format!("not throttled {when}{heat}"))
 }
 
 fn slowdown<'a>(scope: &Scope, state: &'a Sourced<GpuState>) -> Option<Hit<'a>> {

@@ -11,7 +11,7 @@ const STALLS: &[RuleId] = &[DriverHang, CollectiveTimeout, WorkerCrash];
 const NCCL: &[RuleId] = &[NcclError, CollectiveTimeout];
 const NO_START: &[RuleId] = &[NoCudaDevice, GpuCount, NcclError, RunIncomplete];
 
-/// A warning of these says only that a job may be slow or fail, which is no reason to blame them when one fails.
+/// A warning of these rules says only that a job may be slow or fail, so it does not explain a failure.
 const MERE_RISKS: &[RuleId] = &[EnvInvalid, TopoFile, ShmTooSmall, MemlockLimit, RoceGid, SocketInterface];
 
 /// Earlier causes absorb first.

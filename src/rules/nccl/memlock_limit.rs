@@ -30,10 +30,8 @@ fn run(scope: &Scope, findings: &mut Vec<Finding>) -> CheckOutcome {
         return when_asked(scope, CHECK, format!("{amount}, and no adapter in use needs more"));
     }
     if limit < ENOUGH {
-        let finding = RULE.finding(
-            Severity::Warn,
-            format!("only {amount} of memory may be locked, too little for RDMA between nodes"),
-        );
+        let message = format!("only {amount} of memory may be locked, too little for RDMA between nodes");
+        let finding = RULE.finding(Severity::Warn, message);
         findings.push(finding.about([Part::Config]).citing([scope.cite(&around.origin)]));
     }
     when_asked(scope, CHECK, amount)

@@ -34,10 +34,8 @@ fn inspect(scope: &Scope, findings: &mut Vec<Finding>) -> CheckOutcome {
             let kinds = job.sweeps.iter().map(|sweep| sweep.operation.collective).unique().collect_vec();
             let what = if let [only] = kinds[..] { only.to_string() } else { format!("{} kinds", kinds.len()) };
             let ranks = plural(job.ranks() as usize, "rank");
-            CheckOutcome::Seen(format!(
-                "{what} on {ranks}, as {}",
-                jobs.iter().map(|job| job.layout).unique().join(" and ")
-            ))
+            let layouts = jobs.iter().map(|job| job.layout).unique().join(" and ");
+            CheckOutcome::Seen(format!("{what} on {ranks}, as {layouts}"))
         }),
     }
 }

@@ -17,10 +17,8 @@ fn inspect(scope: &Scope, findings: &mut Vec<Finding>) -> CheckOutcome {
     // With no GPU to run on, the library is beside the point.
     let needed = scope.request.wants(Stage::Nccl) && !scope.facts.cuda_devices.is_empty();
     if let Some(reason) = scope.facts.why_unavailable(Library::NCCL).filter(|_| needed) {
-        let finding = RULE.finding(
-            Severity::Inconclusive,
-            format!("no collective was run, since libnccl could not be loaded: {reason}"),
-        );
+        let message = format!("no collective was run, since libnccl could not be loaded: {reason}");
+        let finding = RULE.finding(Severity::Inconclusive, message);
         findings.push(finding.citing([scope.cite(&Origin::Attempt(0))]));
     }
     CheckOutcome::Unlisted

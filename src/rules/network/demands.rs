@@ -35,10 +35,8 @@ pub fn judge(scope: &Scope, findings: &mut Vec<Finding>) {
         |nic: &&Nic| nic.up == Some(true) || findings.iter().any(|found| found.subjects.contains(&part(nic)));
     let blamed = if bad.iter().any(stands_out) { bad.into_iter().filter(stands_out).collect() } else { bad };
     for nic in &blamed {
-        let state = nic
-            .rate_gbit_s
-            .filter(|_| nic.up == Some(true))
-            .map_or("is not up".into(), |rate| format!("runs at {rate} Gb/s"));
+        let rate = nic.rate_gbit_s.filter(|_| nic.up == Some(true));
+        let state = rate.map_or("is not up".into(), |rate| format!("runs at {rate} Gb/s"));
         finding = finding.detail(format!("{} {state}", port_name(&nic.name, nic.port)));
     }
     if blamed.is_empty() {

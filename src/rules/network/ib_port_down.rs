@@ -1,5 +1,3 @@
-use std::collections::BTreeMap;
-
 use itertools::Itertools;
 
 use crate::analysis::adapters::{data_ports, hca_list, is_near, port_name, takes_hca_list};
@@ -136,10 +134,8 @@ fn stands_out_in_a_paste(ports: &[&Sourced<Nic>], nic: &Nic) -> Option<&'static 
 
 fn errors(scope: &Scope, nic: &Nic) -> Option<Finding> {
     let before = &first_sample(scope, nic)?.counters;
-    let rises = |names: &[&'static str]| -> BTreeMap<&str, u64> {
-        let rise = |name| nic.counters.get(name)?.checked_sub(*before.get(name)?).filter(|&rise| rise > 0);
-        names.iter().filter_map(|&name| Some((name, rise(name)?))).collect()
-    };
+    let risen = crate::rules::status::rises(before, &nic.counters);
+    let rises = |names: &[&str]| risen.iter().filter(|(name, _)| names.contains(name)).collect_vec();
     let (flaps, errors) = (rises(FLAP_COUNTERS), rises(ERROR_COUNTERS));
     let (severity, what) = match (flaps.is_empty(), errors.is_empty()) {
         (false, _) => (Severity::Fail, "lost its link"),

@@ -52,10 +52,8 @@ fn run(scope: &Scope, findings: &mut Vec<Finding>) -> CheckOutcome {
 /// A GPU that `works_alone` has no use for the fabric.
 fn fault(fabric: &FabricState, works_alone: bool) -> Option<(Severity, String)> {
     if is_waiting(fabric) {
-        return Some((
-            if works_alone { Severity::Info } else { Fail },
-            "registration with the fabric has not finished".into(),
-        ));
+        let severity = if works_alone { Severity::Info } else { Fail };
+        return Some((severity, "registration with the fabric has not finished".into()));
     }
     if let Some(failure) = &fabric.failure {
         return Some((Fail, format!("registration with the fabric ended in an error: {failure}")));

@@ -58,10 +58,8 @@ fn run(scope: &Scope, findings: &mut Vec<Finding>) -> CheckOutcome {
 
 /// An entry for each source that has counters from both before and after the traffic.
 fn rises_along_path<'a>(scope: &Scope<'a>, gpu: &Gpu) -> Vec<Rises<'a>> {
-    let after = scope
-        .facts
-        .states_of(gpu.id)
-        .rfind(|it| it.moment == Moment::After && it.counters.contains_key(counter::PCIE_REPLAY));
+    let mut counted = scope.facts.states_of(gpu.id).filter(|it| it.counters.contains_key(counter::PCIE_REPLAY));
+    let after = counted.rfind(|it| it.moment == Moment::After);
     let of_nvml = before(scope, gpu.id)
         .zip(after)
         .map(|(first, last)| (None, rises(&first.counters, &last.counters), &last.origin));

@@ -36,10 +36,8 @@ fn incomplete(message: String) -> Finding {
 
 fn ended_early(scope: &Scope, ending: Ending) -> Option<Finding> {
     let cut = scope.node.attempts.iter().enumerate().rfind(|(_, it)| matches!(it.outcome, Outcome::CutShort { .. }));
-    let during = cut
-        .and_then(|(_, attempt)| attempt.outcome.call())
-        .map(|call| format!(" during {}", worker_failure::place(call)))
-        .unwrap_or_default();
+    let call = cut.and_then(|(_, attempt)| attempt.outcome.call());
+    let during = call.map(|call| format!(" during {}", worker_failure::place(call))).unwrap_or_default();
     let finding = match ending {
         Ending::Finished => return None,
         Ending::TimedOut => incomplete(format!("--timeout ({} s) ran out{during}", scope.request.limits.timeout_s)),
@@ -108,10 +106,8 @@ fn types_cut(scope: &Scope) -> Option<Finding> {
     let sweeps = &scope.request.sweep.as_ref()?.sweeps;
     let why = sweeps.iter().find_map(|sweep| unsupported(scope.node, sweep.operation, &ranks(scope)))?;
     let severity = if scope.facts.collectives.is_empty() { Severity::Inconclusive } else { Severity::Info };
-    Some(
-        RULE.finding(severity, format!("some sweeps of 8-bit floats were left out: {why}"))
-            .only_step("Ask for another data type."),
-    )
+    let message = format!("some sweeps of 8-bit floats were left out: {why}");
+    Some(RULE.finding(severity, message).only_step("Ask for another data type."))
 }
 
 fn sizes_cut(scope: &Scope) -> Option<Finding> {
@@ -126,17 +122,15 @@ fn sizes_cut(scope: &Scope) -> Option<Finding> {
         Severity::Info
     };
     (asked.unwrap_or(largest < 1 << 30) && scope.request.wants(Stage::Nccl)).then(|| {
-        RULE.finding(
-            severity,
-            format!("sizes over {largest} bytes were left out, since they do not fit in the GPUs' free memory"),
-        )
-        .only_step("Free GPU memory, or ask for smaller sizes.")
+        let message =
+            format!("sizes over {largest} bytes were left out, since they do not fit in the GPUs' free memory");
+        RULE.finding(severity, message).only_step("Free GPU memory, or ask for smaller sizes.")
     })
 }
 
 /// The last guard against a pass without traffic. Whatever else explains the gap has a finding of its own.
 fn missing_traffic(scope: &Scope) -> Option<Finding> {
-    let gpus = scope.gpus.iter().filter_map(|gpu| gpu.id.index()).collect_vec();
+    let gpus = scope.gpu_indices().collect_vec();
     let left_alone = !scope.request.force && gpus.iter().any(|&gpu| scope.node.is_busy(gpu));
     if left_alone || scope.first_hand_attempts().any(|(_, attempt)| !attempt.finished()) {
         return None;
@@ -152,15 +146,9 @@ fn missing_traffic(scope: &Scope) -> Option<Finding> {
 }
 
 fn restricted(scope: &Scope) -> Option<Finding> {
-    let gpus =
-        scope.gpus.iter().filter_map(|gpu| gpu.id.index()).filter(|&gpu| scope.facts.is_restricted(gpu)).collect_vec();
-    (!gpus.is_empty()).then(|| {
-        let message = format!(
-            "speed and peer access are not judged on {}: MIG, confidential computing or a reduced NVLink mode is on",
-            gpu_list(&gpus)
-        );
-        RULE.finding(Severity::Info, message)
-            .about(gpus.into_iter().map(Part::gpu))
-            .only_step("Turn the mode off to have them judged.")
-    })
+    let gpus = scope.gpu_indices().filter(|&gpu| scope.facts.is_restricted(gpu)).collect_vec();
+    let why = "MIG, confidential computing or a reduced NVLink mode is on";
+    let message = format!("speed and peer access are not judged on {}: {why}", gpu_list(&gpus));
+    let finding = RULE.finding(Severity::Info, message).only_step("Turn the mode off to have them judged.");
+    (!gpus.is_empty()).then(|| finding.about(gpus.into_iter().map(Part::gpu)))
 }

@@ -17,7 +17,7 @@ pub static RULE: Rule = Rule {
 };
 
 fn inspect(scope: &Scope, findings: &mut Vec<Finding>) -> CheckOutcome {
-    let busy = scope.gpus.iter().filter_map(|gpu| gpu.id.index()).filter(|&gpu| scope.node.is_busy(gpu)).collect_vec();
+    let busy = scope.gpu_indices().filter(|&gpu| scope.node.is_busy(gpu)).collect_vec();
     if busy.is_empty() || !scope.request.wants_traffic() {
         return CheckOutcome::Unlisted;
     }

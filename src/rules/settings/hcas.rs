@@ -57,19 +57,14 @@ fn strays(list: &DeviceList, ports: &[&Nic]) -> Option<Remark> {
     let is_named = |nic: &Nic| list.entries.iter().any(|(name, _)| *name == nic.name);
     list.entries.iter().find_map(|&entry| {
         if matched(entry).next().is_none() && !list.excludes {
-            return warn(
-                format!("names {}, which this machine lacks", shorten(entry.0)),
-                format!("Choose from {}.", names(ports)),
-            );
+            let problem = format!("names {}, which this machine lacks", shorten(entry.0));
+            return warn(problem, format!("Choose from {}.", names(ports)));
         }
         // A whole name that is also the start of others: mlx5_1 and mlx5_10.
         ports.iter().find(|nic| nic.name == entry.0)?;
         let others = matched(entry).copied().filter(|nic| nic.up == Some(true) && !is_named(nic)).collect_vec();
         let (verb, flags) = if list.excludes { ("excludes", "^=") } else { ("selects", "=") };
-        warn(
-            format!("also {verb} {}, since names match by prefix", names(&others)),
-            format!("Start the list with `{flags}` to match whole names."),
-        )
-        .filter(|_| !others.is_empty())
+        let problem = format!("also {verb} {}, since names match by prefix", names(&others));
+        warn(problem, format!("Start the list with `{flags}` to match whole names.")).filter(|_| !others.is_empty())
     })
 }

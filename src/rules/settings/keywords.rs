@@ -69,10 +69,8 @@ pub fn of_value(name: &str, value: &str, version: Option<NcclVersion>) -> Option
             warn("is no level, so NCCL logs nothing", choose(DEBUG_LEVELS))
         }
         "NCCL_DEBUG_SUBSYS" => {
-            let unknown = value
-                .trim_start_matches('^')
-                .split(',')
-                .find(|word| !word.is_empty() && !is_among(SUBSYSTEMS, word))?;
+            let mut words = value.trim_start_matches('^').split(',');
+            let unknown = words.find(|word| !word.is_empty() && !is_among(SUBSYSTEMS, word))?;
             warn(format!("holds `{}`, which is no subsystem", shorten(unknown)), choose(SUBSYSTEMS))
         }
         "NCCL_P2P_LEVEL" | "NCCL_NET_GDR_LEVEL" if !LEVELS.contains(&value) => {
@@ -140,10 +138,8 @@ fn device_list(value: &str, most: usize) -> Option<Remark> {
     } else if names.contains('#') {
         warn("keeps the comment as part of a name", "Move the comment to a line of its own.")
     } else if names.contains(['^', '=']) {
-        warn(
-            "has a `^` or `=` that is taken as part of a name",
-            "Put `^`, then `=`, once at the very start; they cover the whole list.",
-        )
+        let fix = "Put `^`, then `=`, once at the very start; they cover the whole list.";
+        warn("has a `^` or `=` that is taken as part of a name", fix)
     } else if names.contains(['*', '?', '[', '{']) {
         warn("has a wildcard, which is taken as part of a name", "Write a bare prefix, such as mlx5 or eth.")
     } else if names.contains([' ', ';']) {

@@ -12,7 +12,7 @@ use crate::model::{Api, Attempt, Finding, GpuId, GpuState, Moment, Origin, Part,
 pub struct Hit<'a> {
     pub gpu: GpuId,
     pub severity: Severity,
-    /// Reads on after "GPU 3: ".
+    /// This completes a sentence that starts with "GPU 3: ".
     pub what: String,
     pub origin: &'a Origin,
 }

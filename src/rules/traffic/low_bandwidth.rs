@@ -28,7 +28,7 @@ pub static RULE: Rule = Rule {
     ],
 };
 
-/// They cap NCCL's speed on purpose, so a collective that is slow under one of them blames no hardware.
+/// These settings cap NCCL's speed on purpose, so a collective that is slow under one blames no hardware.
 const TUNING: [&str; 9] = [
     "NCCL_ALGO",
     "NCCL_PROTO",
@@ -150,7 +150,7 @@ fn collectives(scope: &Scope, findings: &mut Vec<Finding>) -> CheckOutcome {
     CheckOutcome::Seen(format!("slowest: {figure}"))
 }
 
-/// Where reruns named no part, slow peer copies may have, or else the user's own settings.
+/// If the reruns named no part, this blames the parts of slow peer copies, or else the user's own settings.
 fn place_blame(scope: &Scope, test: Test, mut finding: Finding) -> Finding {
     if !matches!(finding.subjects[..], [] | [Part::Fabric]) {
         return finding;

@@ -41,10 +41,8 @@ fn inspect(scope: &Scope, findings: &mut Vec<Finding>) -> CheckOutcome {
         findings.extend(refusals_in_a_paste(scope, &unlinked));
     }
     let on_nvlink = refusals(scope, &linked, Severity::Fail, "NVLink pairs", ", although their links are up");
-    findings.extend(on_nvlink.map(|found| Finding {
-        subjects: found.subjects.iter().map(|part| end_at_fault(part, &unlinked)).collect(),
-        ..found
-    }));
+    let ends = |found: &Finding| found.subjects.iter().map(|part| end_at_fault(part, &unlinked)).collect();
+    findings.extend(on_nvlink.map(|found| Finding { subjects: ends(&found), ..found }));
     let on_a_switch =
         unlinked.into_iter().filter(|((a, b), _)| speed.links.distance(*a, *b) == Distance::SameSwitch).collect_vec();
     // Desktop cards lack peer access over PCIe, and a VM may withhold it.

@@ -16,8 +16,8 @@ use crate::rules::{CheckOutcome, Scope};
 use crate::text::rate;
 
 /// Across sockets a healthy direct copy can be somewhat slower than a staged one.
-const SHARE_OF_STAGED: f64 = 0.4;
-const SHARE_OF_SMALLER_SIZES: f64 = 0.4;
+const FRACTION_OF_STAGED: f64 = 0.4;
+const FRACTION_OF_SMALLER_SIZES: f64 = 0.4;
 /// No PCIe link carries this much one way.
 const BEYOND_PCIE_GBPS: f64 = 70.0;
 /// Modules from Ampere on give at least 70 GB/s between any two.
@@ -47,7 +47,7 @@ pub fn inspect(scope: &Scope, findings: &mut Vec<Finding>) -> CheckOutcome {
 fn slower_than_staged(scope: &Scope, direct: &[&Assessed], staged: &[&Assessed]) -> Option<Finding> {
     let staged: BTreeMap<_, _> = staged.iter().map(|copy| (copy.route(), copy.figure)).collect();
     let reference =
-        |copy: &Assessed| staged.get(&copy.route()).copied().filter(|gbps| copy.figure < SHARE_OF_STAGED * gbps);
+        |copy: &Assessed| staged.get(&copy.route()).copied().filter(|gbps| copy.figure < FRACTION_OF_STAGED * gbps);
     let found = slow_copies(scope, direct, reference, "where a copy through the host reaches")?;
     let step = "Boot with `iommu=pt` or the IOMMU off, and turn ACS off: the matrix cannot tell which is the cause.";
     Some(found.only_step(step).action(Action::FixConfig))
@@ -111,7 +111,7 @@ fn fastest(sweep: &[Row], bytes: impl RangeBounds<u64>) -> Option<&Row> {
 fn collapse(scope: &Scope, sweep: &[Row]) -> Option<Finding> {
     let (small, large) = (fastest(sweep, ..NETWORK_JUDGED_BYTES)?, fastest(sweep, NETWORK_JUDGED_BYTES..)?);
     let is_alike = small.operation == large.operation && large.ranks != Some(1);
-    (is_alike && large.busbw_gbps < SHARE_OF_SMALLER_SIZES * small.busbw_gbps).then(|| {
+    (is_alike && large.busbw_gbps < FRACTION_OF_SMALLER_SIZES * small.busbw_gbps).then(|| {
         let message = format!("{}, although smaller messages reach {}", describe(large), rate(small.busbw_gbps));
         RULE.finding(Severity::Warn, message)
             .only_step("Look for congestion or lost packets, and run `fabcheck cluster` on these nodes.")
@@ -146,15 +146,13 @@ fn slow_collective(scope: &Scope, result: &Row) -> Option<Finding> {
             let slow_adapters = rates.reduce(f64::max).is_some_and(|gbit_s| result.busbw_gbps > gbit_s / 8.0 / 2.0);
             let data_centre = all(&|gpu| GpuModel::at(facts, gpu).data_centre == Some(true));
             (data_centre && !slow_adapters && result.busbw_gbps < SLOWEST_NETWORK_GBPS).then(|| {
-                RULE.finding(
-                    Severity::Warn,
-                    format!("{figure} across {nodes} nodes, less than one 100 Gb/s adapter gives"),
-                )
-                .only_step(
-                    "Rerun with NCCL_DEBUG=INFO: `Using network Socket` means that RDMA or its plugin is missing.",
-                )
-                .first_step("Run `fabcheck cluster` on these nodes: it knows the adapters' rates.")
-                .figure(TrafficPath::Net, result.busbw_gbps, Some(SLOWEST_NETWORK_GBPS), Unit::Gbps)
+                let message = format!("{figure} across {nodes} nodes, less than one 100 Gb/s adapter gives");
+                RULE.finding(Severity::Warn, message)
+                    .only_step(
+                        "Rerun with NCCL_DEBUG=INFO: `Using network Socket` means that RDMA or its plugin is missing.",
+                    )
+                    .first_step("Run `fabcheck cluster` on these nodes: it knows the adapters' rates.")
+                    .figure(TrafficPath::Net, result.busbw_gbps, Some(SLOWEST_NETWORK_GBPS), Unit::Gbps)
             })
         }
     };

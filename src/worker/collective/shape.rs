@@ -37,10 +37,8 @@ impl Shape {
             if self.in_place && pieces * self.piece < total { u64::from(self.rank.0) * self.piece } else { 0 }
         };
         let source = if self.in_place { receive } else { send };
-        (
-            source.part(shift + own_piece(sent), sent * self.piece),
-            receive.part(shift + own_piece(received), received * self.piece),
-        )
+        let send = source.part(shift + own_piece(sent), sent * self.piece);
+        (send, receive.part(shift + own_piece(received), received * self.piece))
     }
 
     /// NCCL does not define the result of exchanging in place.

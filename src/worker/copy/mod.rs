@@ -92,10 +92,8 @@ impl Copier {
                 }
                 self.sample(results, channel)?;
                 thinned.resize_with(results.len(), Thinned::default);
-                results
-                    .iter_mut()
-                    .zip(thinned)
-                    .for_each(|(result, thinned)| thinned.take_from(&mut result.samples_gbps));
+                let pairs = results.iter_mut().zip(thinned);
+                pairs.for_each(|(result, thinned)| thinned.take_from(&mut result.samples_gbps));
             }
             if cycle == 1 {
                 channel.send(&Event::UnderLoad);

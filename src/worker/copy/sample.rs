@@ -20,10 +20,8 @@ pub struct Reading {
 
 /// One reading for each flow. `sample` must differ from call to call.
 pub fn take(flows: &[Flow], gate: &Flag, sample: u64, channel: &Channel) -> Result<Vec<Reading>> {
-    let seeds: Vec<u64> = (0u64..)
-        .zip(flows)
-        .map(|(position, flow)| pattern_seed((flow.source.buffers.gpu.index, sample, position)))
-        .collect();
+    let seed = |(position, flow): (u64, &Flow)| pattern_seed((flow.source.buffers.gpu.index, sample, position));
+    let seeds: Vec<u64> = (0..).zip(flows).map(seed).collect();
     fill(flows, &seeds, channel)?;
     copy(flows, gate, channel)?;
     for (flow, &seed) in flows.iter().zip(&seeds) {
@@ -35,10 +33,8 @@ pub fn take(flows: &[Flow], gate: &Flag, sample: u64, channel: &Channel) -> Resu
         channel.announce("cuStreamSynchronize after fc_check", Phase::Traffic, &[flow.destination.buffers.gpu.index]);
         flow.checker.stream.synchronize()?;
         let moved = flow.source.region.bytes() as f64 * f64::from(flow.repeats());
-        Ok(Reading {
-            gbps: moved / flow.timed.end.seconds_since(flow.timed.start)? / 1e9,
-            corruption: flow.checker.mismatches.read()?,
-        })
+        let gbps = moved / flow.timed.end.seconds_since(flow.timed.start)? / 1e9;
+        Ok(Reading { gbps, corruption: flow.checker.mismatches.read()? })
     };
     flows.iter().map(read).collect()
 }

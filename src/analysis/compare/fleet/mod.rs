@@ -76,10 +76,8 @@ impl Survey {
             let uuids = digest.gpus.iter().map(|gpu| gpu.uuid.clone()).pad_using(1, |_| None);
             uuids.map(|uuid| (node.name.clone(), command.clone(), uuid)).collect_vec()
         };
-        let times = self
-            .entries
-            .iter()
-            .flat_map(|entry| keys(&entry.sample).into_iter().map(|key| (key, entry.sample.node.time)));
+        let samples = self.entries.iter().map(|entry| &entry.sample);
+        let times = samples.flat_map(|sample| keys(sample).into_iter().map(|key| (key, sample.node.time)));
         let latest = times.into_grouping_map().max();
         let before = self.entries.len();
         // A run may be there twice: as a copy, or within a diff.

@@ -7,7 +7,7 @@ use itertools::Itertools;
 use crate::analysis::compare::digest;
 use crate::model::{Bundle, Command, Digest, Fault, FleetNode, Identity, Node, Part, Severity};
 
-/// They name the node or the job, and so differ everywhere.
+/// These settings name the node or the job, so they differ everywhere.
 const OWN_SETTINGS: [&str; 7] = [
     "CUDA_VISIBLE_DEVICES",
     "NVIDIA_VISIBLE_DEVICES",
@@ -31,7 +31,7 @@ pub struct Sample {
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Hardware {
     pub description: String,
-    /// Rounded up to a power of two, so that a node that has lost a GPU stays among its like.
+    /// The count is rounded up to a power of two, so that a node that has lost a GPU stays in its group.
     gpu_slots: usize,
 }
 

@@ -116,10 +116,8 @@ impl Lspci {
         let subject = device.as_ref().filter(|device| device.is_gpu()).map(|gpu| Part::Gpu(GpuId::Bus(gpu.bus_id)));
         if narrow && matters {
             let meaning = format!("a PCIe link runs at x{}, below what its device allows", now.width);
-            self.events.push((
-                sheet.line,
-                LogEvent { subject, ..event(RuleId::PcieDegraded, Severity::Warn, &meaning, line) },
-            ));
+            let degraded = event(RuleId::PcieDegraded, Severity::Warn, &meaning, line);
+            self.events.push((sheet.line, LogEvent { subject, ..degraded }));
         } else if speed.contains("downgraded") && matters {
             let meaning = "an idle GPU lowers its PCIe speed to save power; only the speed under load counts";
             self.events.push((sheet.line, harmless(meaning, line)));

@@ -145,10 +145,8 @@ impl Nvbandwidth {
                     _ => continue,
                 };
                 let (transfer, direct) = (Transfer { route, direction, engine }, route.remote().map(|_| true));
-                sheet.facts.add(
-                    origin.clone(),
-                    CopyResult { transfer, samples_gbps: vec![cell], direct, ..CopyResult::default() },
-                );
+                let copy = CopyResult { transfer, samples_gbps: vec![cell], direct, ..CopyResult::default() };
+                sheet.facts.add(origin.clone(), copy);
             }
         }
     }

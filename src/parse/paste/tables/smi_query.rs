@@ -94,10 +94,8 @@ impl Reader for Query {
         if (best.generation == 0 || current.generation == 0) && (1..best.width).contains(&current.width) {
             let meaning = format!("a PCIe link runs at x{}, below what its device allows", current.width);
             let text = format!("Link Width: Max {}x, Current {}x", best.width, current.width);
-            let found = LogEvent {
-                subject: Some(Part::Gpu(gpu.id)),
-                ..event(RuleId::PcieDegraded, Severity::Warn, &meaning, &text)
-            };
+            let subject = Some(Part::Gpu(gpu.id));
+            let found = LogEvent { subject, ..event(RuleId::PcieDegraded, Severity::Warn, &meaning, &text) };
             sheet.events.push((first_line, found));
         }
         let known = |link: PcieLink| (link.generation > 0 && link.width > 0).then_some(link);
