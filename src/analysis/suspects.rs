@@ -130,5 +130,8 @@ mod tests {
         assert_eq!(suspects(2, |_, _| true), "pair:0-1");
         assert_eq!(suspects(3, |_, _| true), "fabric");
         assert_eq!(suspects(8, |a, b| a < 4 && b >= 4 || a == 0), "gpu:0 gpu:1 gpu:2 gpu:3");
+        let nics = ["a", "b", "c", "d"].map(|name| Part::Nic(name.into()));
+        let tested = |ends: Vec<Part>| Tested { failed: ends.contains(&nics[1]), ends, kind: () };
+        assert_eq!(reduce(nics.iter().cloned().combinations(2).map(tested)), [nics[1].clone()]);
     }
 }

@@ -237,3 +237,11 @@ fn asking_for_rings_does_not_excuse_a_slow_fabric() {
     let report = Folder::new().simulate(scenario, "run --skip p2p --format json").report();
     report.assert("fail", &["low-bandwidth"], &["fabric"]);
 }
+
+#[test]
+fn a_hang_that_turning_nvls_off_avoids_is_an_nvls_failure() {
+    let fault = "{ kind = 'hang', in = 'collective', layout = 'single-process', unless = 'NCCL_NVLS_ENABLE=0' }";
+    let scenario = format!("machine = 'hgx-h100-8'\ngranted = [0, 1]\nfault = [{fault}]");
+    let ran = Folder::new().simulate(&scenario, "run --skip p2p --stall 2s --startup 10s --format json --no-bundle");
+    ran.report().assert("fail", &["nvls-failure"], &["pair:0-1"]);
+}

@@ -151,10 +151,5 @@ fn relative_links_resolve() {
 
 #[test]
 fn the_stored_rules_page_is_current() {
-    let (path, current) = (format!("{ROOT}/docs/rules.md"), Folder::new().run("rules --format markdown").stdout);
-    if std::env::var_os("FABCHECK_BLESS").is_some() {
-        std::fs::write(&path, &current).unwrap();
-    }
-    let stored = std::fs::read_to_string(path).unwrap();
-    assert!(stored == current, "docs/rules.md is stale: run `FABCHECK_BLESS=1 cargo test --workspace stored`");
+    crate::support::assert_current("docs/rules.md", &Folder::new().run("rules --format markdown").stdout);
 }

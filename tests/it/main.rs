@@ -9,6 +9,7 @@ mod explain;
 mod fabric;
 mod figures;
 mod health;
+mod layers;
 mod recorded;
 mod reference;
 mod reports;

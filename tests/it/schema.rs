@@ -19,10 +19,12 @@ fn validate(bundle: &Value) -> Result<(), String> {
     SCHEMA.0.validate(bundle, SCHEMA.1).map_err(|error| format!("{error:#}"))
 }
 
-/// Lets any other output pass.
+/// Checks any JSON object that has a `schema` field, however it is laid out. Other output passes.
 pub fn check_if_bundle(text: &str) {
-    if text.starts_with("{\n  \"schema\":") {
-        validate(&serde_json::from_str(text).unwrap()).unwrap_or_else(|error| panic!("{error}"));
+    match serde_json::from_str::<Value>(text) {
+        Ok(json) if json.get("schema").is_some() => validate(&json).unwrap_or_else(|error| panic!("{error}")),
+        Err(error) if text.trim_start().starts_with('{') && text.contains("\"schema\"") => panic!("{error}"),
+        _ => {}
     }
 }
 
@@ -40,5 +42,7 @@ fn the_schema_refuses_a_wrong_bundle() {
     let mut bundle = serde_json::to_value(bundle).unwrap();
     assert_eq!(validate(&bundle), Ok(()));
     bundle["verdict"]["status"] = json!("fine");
-    assert!(validate(&bundle).is_err());
+    for text in [format!("{bundle}"), format!("\n{bundle:#}")] {
+        assert!(std::panic::catch_unwind(|| check_if_bundle(&text)).is_err());
+    }
 }

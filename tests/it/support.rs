@@ -15,6 +15,25 @@ pub fn fabsim() -> PathBuf {
     path
 }
 
+pub fn in_repository(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
+}
+
+pub fn blessing() -> bool {
+    std::env::var_os("FABCHECK_BLESS").is_some()
+}
+
+/// Holds a committed file to what the product writes now. `FABCHECK_BLESS=1` writes the file again.
+#[track_caller]
+pub fn assert_current(path: &str, current: &str) {
+    if blessing() {
+        std::fs::write(in_repository(path), current).unwrap();
+    }
+    let stored = std::fs::read_to_string(in_repository(path)).unwrap();
+    let first = stored.lines().zip(current.lines()).find(|(stored, current)| stored != current);
+    assert!(stored == current, "{path} is stale, first at {first:?}: run the tests with FABCHECK_BLESS=1");
+}
+
 pub struct Folder(tempfile::TempDir);
 
 pub struct Ran {

@@ -1,4 +1,4 @@
-//! Sets a node beside its baseline or beside its like. Pure: the rules in `rules::comparison` word the results.
+//! Compares a node with its baseline or with like nodes. The rules in `rules::comparison` word the results.
 
 pub mod baseline;
 pub mod blame;

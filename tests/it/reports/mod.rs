@@ -3,7 +3,9 @@
 mod diff;
 mod fleet;
 mod formats;
+mod measurements;
 mod redaction;
+mod snapshots;
 mod stored;
 
 use std::sync::LazyLock;

@@ -1,11 +1,11 @@
 //! The schema file, and bundles of every schema, which all later releases must open.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use serde_json::json;
 
 use super::{MACHINE, facts, folder_with, healthy};
-use crate::support::{FABCHECK, Folder};
+use crate::support::{FABCHECK, Folder, assert_current, blessing, in_repository};
 
 /// Each fixture's name, the further lines of its scenario, and its command. Later ones read earlier ones.
 const RECIPES: [(&str, &str, &str); 6] = [
@@ -21,21 +21,9 @@ const RECIPES: [(&str, &str, &str); 6] = [
     ("explain", "", "explain paste.txt"),
 ];
 
-fn in_repository(path: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
-}
-
-fn blessing() -> bool {
-    std::env::var_os("FABCHECK_BLESS").is_some()
-}
-
 #[test]
 fn the_committed_schema_is_current() {
-    let (path, schema) = (in_repository("docs/bundle.schema.json"), Folder::new().run("schema").stdout);
-    if blessing() {
-        std::fs::write(&path, &schema).unwrap();
-    }
-    assert!(std::fs::read_to_string(path).unwrap() == schema, "run the tests with FABCHECK_BLESS=1");
+    assert_current("docs/bundle.schema.json", &Folder::new().run("schema").stdout);
 }
 
 /// Only for a schema that has none: bundles that a release wrote are never replaced.
