@@ -28,6 +28,7 @@ jobs:
           sudo apt-get update
           sudo apt-get install --yes --no-install-recommends qemu-user libc6-arm64-cross
       - run: cargo test --locked --workspace
+      - run: cargo test --locked --release --workspace --test it
       - run: packaging/build
       - run: packaging/verify
       - uses: actions/upload-artifact@v4
