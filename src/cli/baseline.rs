@@ -5,9 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 
 use super::flags::JudgeFlags;
-use crate::analysis::compare::{
-    DEFAULT_TOLERANCE_PERCENT, {self},
-};
+use crate::analysis::compare::{self, DEFAULT_TOLERANCE_PERCENT};
 use crate::model::{Bundle, Status};
 use crate::{parse, rules};
 

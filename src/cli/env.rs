@@ -9,9 +9,7 @@ use super::output::OutputFlags;
 use super::{Exit, live, new_bundle};
 use crate::model::{Bundle, Command, Facts, NcclVersion, Node, Origin, Request, Setting, TestKind};
 use crate::parse::input::{CONFIG_LIMIT, read_bytes};
-use crate::parse::settings::{
-    Found, Kind, {self},
-};
+use crate::parse::settings::{self, Found, Kind};
 use crate::{parse, rules};
 
 /// Check NCCL's settings: this machine's, or those in files

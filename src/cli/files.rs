@@ -1,9 +1,7 @@
 //! Files that appear whole or not at all.
 
 use std::fs::{File, Metadata};
-use std::io::{
-    ErrorKind, Write, {self},
-};
+use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 

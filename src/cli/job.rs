@@ -5,16 +5,12 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
 
-use super::live::{
-    Console, LiveFlags, Session, finish_hook, positive_seconds, {self},
-};
+use super::live::{self, Console, LiveFlags, Session, finish_hook, positive_seconds};
 use super::output::{OutputFlags, check_writable, write_atomically};
 use super::{Exit, redaction};
 use crate::cluster::client::Client;
 use crate::cluster::evidence::{Gathered, bad_hosts};
-use crate::cluster::launcher::{
-    Address, Launch, Overrides, {self},
-};
+use crate::cluster::launcher::{self, Address, Launch, Overrides};
 use crate::cluster::leader::Leader;
 use crate::cluster::member::{Member, Parting};
 use crate::cluster::message::Hello;

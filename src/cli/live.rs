@@ -14,12 +14,8 @@ use super::flags::{JudgeFlags, seconds};
 use super::output::{Output, OutputFlags, complain};
 use super::{Exit, redaction, watchdog};
 use crate::model::{Action, Bundle, Command, Limits, Request, Status};
-use crate::plan::{
-    Round, {self},
-};
-use crate::supervise::{
-    Observer, Program, Supervisor, {self},
-};
+use crate::plan::{self, Round};
+use crate::supervise::{self, Observer, Program, Supervisor};
 use crate::{rules, sys};
 
 const PROBE_TIMEOUT_S: f64 = 180.0;

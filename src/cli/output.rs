@@ -11,9 +11,7 @@ use super::files::write_under_a_free_name;
 pub use super::files::{check_writable, write_atomically};
 use super::{Exit, redaction, watchdog};
 use crate::model::{Bundle, Redaction};
-use crate::report::{
-    Format, {self},
-};
+use crate::report::{self, Format};
 use crate::text::printable;
 
 #[derive(clap::Args, Default)]

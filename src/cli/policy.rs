@@ -3,9 +3,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 
 use super::{Exit, output};
-use crate::parse::policy::{
-    BUILT_IN, {self},
-};
+use crate::parse::policy::{self, BUILT_IN};
 use crate::rules::check_names;
 
 /// List the built-in policies, or check and print one

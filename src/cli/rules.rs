@@ -2,9 +2,7 @@ use anyhow::{Context, Result};
 use itertools::Itertools;
 
 use super::{Exit, output};
-use crate::rules::{
-    Area, Rule, {self},
-};
+use crate::rules::{self, Area, Rule};
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Format {

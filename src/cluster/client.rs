@@ -1,15 +1,11 @@
 //! A member's connection to the leader.
 
 use std::net::{TcpStream, ToSocketAddrs};
-use std::sync::mpsc::{
-    RecvTimeoutError, {self},
-};
+use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::{Duration, Instant};
 
-use super::link::{
-    Broken, Link, Side, {self},
-};
+use super::link::{self, Broken, Link, Side};
 use super::message::{Hello, Order, Report};
 
 const ATTEMPT_TIME: Duration = Duration::from_secs(10);

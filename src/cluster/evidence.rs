@@ -9,9 +9,7 @@ use crate::model::{
     Bundle, CheckResult, CheckStatus, Cluster, Facts, Library, Member, Node, Origin, Part, Presence, Request, Severity,
     Summary, TaskRank,
 };
-use crate::rules::{
-    Scope, {self},
-};
+use crate::rules::{self, Scope};
 
 /// Up to this many nodes all send their evidence in full. In a larger cluster, this many suspects do.
 pub const MAX_IN_FULL: usize = 16;

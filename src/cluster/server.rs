@@ -9,9 +9,7 @@ use anyhow::{Context, Result};
 use nix::poll::{PollFd, PollFlags};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
-use super::link::{
-    Broken, Link, Side, {self},
-};
+use super::link::{self, Broken, Link, Side};
 use super::message::{Hello, Order, Report};
 use crate::model::TaskRank;
 

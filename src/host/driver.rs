@@ -1,9 +1,7 @@
 //! What NVIDIA's kernel module shows without NVML.
 
 use std::fs::File;
-use std::io::{
-    ErrorKind, {self},
-};
+use std::io::{self, ErrorKind};
 
 use super::{entries, read_trimmed, system_path};
 use crate::model::BusId;

@@ -1,9 +1,7 @@
 //! Follows `/dev/kmsg`.
 
 use std::fs::File;
-use std::io::{
-    BufRead, BufReader, ErrorKind, {self},
-};
+use std::io::{self, BufRead, BufReader, ErrorKind};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 

@@ -1,9 +1,7 @@
 //! GPUs, NVSwitches, network adapters and the bridges above them, from `/sys/bus/pci`.
 
 use std::collections::BTreeMap;
-use std::fs::{
-    File, {self},
-};
+use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 

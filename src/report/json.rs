@@ -1,8 +1,6 @@
 //! The bundle as JSON: indented at the top, and one record a line further down, which keeps it small and easy to grep.
 
-use std::io::{
-    Write, {self},
-};
+use std::io::{self, Write};
 
 use serde::Serialize;
 use serde_json::ser::Formatter;

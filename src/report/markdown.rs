@@ -2,9 +2,7 @@
 
 use itertools::Itertools;
 
-use super::tables::{
-    Table, {self},
-};
+use super::tables::{self, Table};
 use crate::model::{Bundle, Finding, Severity, Status};
 use crate::text::{name_parts, printable, prose};
 

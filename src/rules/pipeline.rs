@@ -2,9 +2,7 @@
 
 use itertools::Itertools;
 
-use super::cluster::{
-    ClusterScope, {self},
-};
+use super::cluster::{self, ClusterScope};
 use super::rule::worst;
 use super::run::nothing_recognised;
 use super::{Check, CheckOutcome, Scope, comparison, conclude, files, log_events, merge, policy, settings};

@@ -1,8 +1,6 @@
 //! Keeps two runs that start together off each other's GPUs, before either has a context for NVML to show.
 
-use std::io::{
-    ErrorKind, {self},
-};
+use std::io::{self, ErrorKind};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::time::Duration;

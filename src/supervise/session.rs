@@ -6,9 +6,7 @@ use itertools::Itertools;
 use super::gpu_locks::GpuLocks;
 use super::{Alone, Exchange, Supervisor};
 use crate::model::{Bundle, Ending, Node, Outcome};
-use crate::plan::{
-    Round, {self},
-};
+use crate::plan::{self, Round};
 
 /// Shows a run's progress, and keeps its bundle.
 pub trait Observer {

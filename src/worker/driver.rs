@@ -6,9 +6,7 @@ use super::channel::Channel;
 use super::protocol::Assignment;
 use crate::host::without_sysroot;
 use crate::model::{Api, CudaDevice, CudaOrdinal, GpuIndex, Library, Phase, VendorError};
-use crate::sys::cuda::{
-    Context, Device, Kernels, Result, {self},
-};
+use crate::sys::cuda::{self, Context, Device, Kernels, Result};
 use crate::sys::loaded;
 use crate::sys::nccl::Nccl;
 

@@ -11,9 +11,7 @@ use gpus::Gpus;
 use super::channel::Channel;
 use crate::host::kernel_log::KernelLog;
 use crate::host::pci::Bus;
-use crate::host::{
-    nics, system_path, {self},
-};
+use crate::host::{self, nics, system_path};
 use crate::model::{Driver, Moment, Phase, Unavailable};
 use crate::parse::signature::kernel_event;
 

@@ -7,9 +7,7 @@ use crate::cli::Exit;
 use crate::cli::output::{check_writable, print, write_atomically};
 use crate::model::{Leaf, Role};
 use crate::parse::input::{CONFIG_LIMIT, read_text};
-use crate::parse::topology::{
-    Dialect, map, {self},
-};
+use crate::parse::topology::{self, Dialect, map};
 use crate::report::topology::xml;
 
 /// Write an NCCL topology file for this machine, or for a guest of it

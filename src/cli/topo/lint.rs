@@ -10,13 +10,9 @@ use crate::cli::output::{OutputFlags, check_writable, print, write_atomically};
 use crate::cli::{Exit, new_bundle, redaction};
 use crate::model::{Bundle, Command, Facts, Library, NcclVersion, Node, Origin, Request, TopologyFile, Unavailable};
 use crate::parse::input::{CONFIG_LIMIT, read_bytes};
-use crate::parse::topology::{
-    Dialect, {self},
-};
-use crate::report::{self};
-use crate::rules::{
-    files, {self},
-};
+use crate::parse::topology::{self, Dialect};
+use crate::report;
+use crate::rules::{self, files};
 use crate::text::printable;
 
 /// Check an NCCL topology file as NCCL reads it

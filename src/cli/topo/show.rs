@@ -6,9 +6,7 @@ use super::{Machine, NodeFlag, nothing_found};
 use crate::cli::output::{check_writable, print, write_atomically};
 use crate::cli::{Exit, redaction};
 use crate::model::{Branch, PciTree, Redaction};
-use crate::parse::topology::{
-    Dialect, {self},
-};
+use crate::parse::topology::{self, Dialect};
 use crate::parse::{bundle, input};
 use crate::report::topology as draw;
 

@@ -5,9 +5,7 @@ use std::collections::BTreeMap;
 use itertools::Itertools;
 
 use crate::model::{Facts, LogEvent, Meaning, RuleId, Severity, Transport};
-use crate::parse::nccl_log::{
-    Line, {self},
-};
+use crate::parse::nccl_log::{self, Line};
 use crate::parse::signature;
 
 const MAX_HOSTS: usize = 4096;

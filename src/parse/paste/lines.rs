@@ -1,9 +1,7 @@
 //! A stream of any size as lines, in constant memory.
 
 use std::borrow::Cow;
-use std::io::{
-    BufRead, BufReader, Read, {self},
-};
+use std::io::{self, BufRead, BufReader, Read};
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::read::MultiGzDecoder;

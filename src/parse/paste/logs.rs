@@ -10,12 +10,8 @@ use super::counter::{EventCounter, Source};
 use super::job::JobLog;
 use super::prefix::Prefixed;
 use crate::model::{EventTag, Facts, LogEvent, Origin, Recognised, RuleId};
-use crate::parse::nccl_log::{
-    Level, Line, TransportReader, {self},
-};
-use crate::parse::signature::{
-    Scan, {self},
-};
+use crate::parse::nccl_log::{self, Level, Line, TransportReader};
+use crate::parse::signature::{self, Scan};
 
 /// A shorter line was not broken by a mail program or a terminal.
 const WRAPPED_FROM: usize = 40;

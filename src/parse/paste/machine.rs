@@ -1,8 +1,6 @@
 //! The tables of one host in one file.
 
-use super::tables::{
-    Reader, {self},
-};
+use super::tables::{self, Reader};
 use crate::model::{BusId, Fact, Facts, Gpu, GpuId, GpuIndex, LogEvent, Origin, Recognised};
 
 /// More than any machine has. A larger number is not a GPU's.

@@ -11,9 +11,7 @@ mod prefix;
 mod tables;
 
 use std::collections::BTreeMap;
-use std::io::{
-    Read, {self},
-};
+use std::io::{self, Read};
 
 use itertools::Itertools;
 

@@ -4,9 +4,7 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use crate::model::RuleId::{
-    *, {self},
-};
+use crate::model::RuleId::{self, *};
 use crate::model::Severity::{Fail, Warn};
 use crate::model::{GpuId, LogEvent, Meaning, Part, Severity};
 

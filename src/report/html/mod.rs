@@ -6,9 +6,7 @@ mod heat;
 use askama::Template;
 use itertools::Itertools;
 
-use super::tables::{
-    Table, evidence, {self},
-};
+use super::tables::{self, Table, evidence};
 use super::topology;
 use crate::analysis::Speed;
 use crate::model::{Action, Bundle, Finding, Node, Part, Severity, Status};

@@ -6,7 +6,7 @@ use itertools::Itertools;
 
 use super::{Row, Table};
 use crate::analysis::compare::baseline::compare;
-use crate::analysis::compare::shortfall::{self};
+use crate::analysis::compare::shortfall;
 use crate::analysis::{Comparison, Shift};
 use crate::model::stats::median;
 use crate::model::{Bundle, Fleet, FleetGroup, FleetNode, Status};

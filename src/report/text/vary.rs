@@ -1,8 +1,6 @@
 //! What `--vary` found, best first.
 
-use crate::analysis::tuning::{
-    Variant, {self},
-};
+use crate::analysis::tuning::{self, Variant};
 use crate::model::Node;
 use crate::text::printable;
 

@@ -6,7 +6,7 @@ mod regression;
 
 use super::{Area, CheckOutcome};
 use crate::analysis::Comparison;
-use crate::analysis::compare::baseline::{self};
+use crate::analysis::compare::baseline;
 use crate::model::{Bundle, CheckResult, Finding, Status};
 
 pub static AREA: Area =

@@ -3,9 +3,7 @@
 use super::MAX_SNIPPETS;
 use super::topo_stale::RULE;
 use crate::model::{BusId, Facts, Finding, Nic, PciTree, Role, Severity, Snippet};
-use crate::parse::topology::{
-    Document, Element, Span, {self},
-};
+use crate::parse::topology::{self, Document, Element, Span};
 
 pub struct FileAndMachine<'a> {
     pub facts: &'a Facts,

@@ -1,8 +1,6 @@
 use super::{MAX_SNIPPETS, flat_vm};
 use crate::model::{Action, Command, Facts, Finding, Part, Role, RuleId, Severity, Sourced, TopologyFile};
-use crate::parse::topology::{
-    Dialect, Effect, Group, Lint, {self},
-};
+use crate::parse::topology::{self, Dialect, Effect, Group, Lint};
 use crate::rules::{Check, CheckOutcome, Rule, Scope};
 use crate::text::plural;
 

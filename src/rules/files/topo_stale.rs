@@ -3,9 +3,7 @@ use itertools::Itertools;
 use super::comparison::{FileAndMachine, Mark};
 use super::{NO_MACHINE, ports_in_use, some_of, vf_merging};
 use crate::model::{Action, BusId, CpuSet, Facts, Finding, GpuId, Nic, Part, PciTree, Role, RuleId, Severity};
-use crate::parse::topology::{
-    Dialect, Element, {self},
-};
+use crate::parse::topology::{self, Dialect, Element};
 use crate::rules::run::run_incomplete;
 use crate::rules::{Check, CheckOutcome, Rule, Scope};
 use crate::text::plural;

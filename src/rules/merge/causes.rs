@@ -1,9 +1,7 @@
 //! One cause gives one finding: it absorbs its consequences, with their evidence and their worst severity.
 
 use super::join;
-use crate::model::RuleId::{
-    *, {self},
-};
+use crate::model::RuleId::{self, *};
 use crate::model::{Action, Finding, Part, Severity, TrafficPath};
 
 const TRAFFIC: &[RuleId] = &[P2pUnavailable, LowBandwidth, HighLatency, TransportFallback];

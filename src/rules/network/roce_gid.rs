@@ -5,9 +5,7 @@ use itertools::Itertools;
 use crate::analysis::adapters::port_name;
 use crate::model::{Action, Command, Finding, Gid, NcclVersion, Nic, NicKind, RuleId, Severity};
 use crate::parse::settings::integer;
-use crate::rules::settings::note::{
-    remark, {self},
-};
+use crate::rules::settings::note::{self, remark};
 use crate::rules::settings::{are_complete, verbs_ports, version, when_asked};
 use crate::rules::{Check, CheckOutcome, Rule, Scope};
 

@@ -2,9 +2,7 @@ use itertools::Itertools;
 
 use crate::model::{Action, Finding, Interface, NcclVersion, RuleId, Severity};
 use crate::parse::settings::DeviceList;
-use crate::rules::settings::note::{
-    remark, warn, {self},
-};
+use crate::rules::settings::note::{self, remark, warn};
 use crate::rules::settings::{are_complete, literal, version, when_asked};
 use crate::rules::{Check, CheckOutcome, Rule, Scope};
 

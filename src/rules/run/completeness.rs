@@ -4,8 +4,7 @@ use itertools::Itertools;
 use strum::IntoEnumIterator;
 
 use super::run_incomplete::RULE;
-use crate::analysis::usable::{self};
-use crate::analysis::{Analysis, Obstacle, Relevance, largest_fitting_bytes, unsupported};
+use crate::analysis::{Analysis, Obstacle, Relevance, largest_fitting_bytes, unsupported, usable};
 use crate::model::{Attempt, Ending, Finding, GpuIndex, Job, Origin, Outcome, Part, Severity, Stage, Sweep, TestKind};
 use crate::rules::{CheckOutcome, Scope, worker_failure};
 use crate::text::gpu_list;

@@ -5,9 +5,7 @@ use super::note::{Note, Remark, remark, warn};
 use super::{version, written};
 use crate::model::{Action, NcclVersion, RuleId, Setting, Severity, SyntaxError, SyntaxErrorKind};
 use crate::parse::settings::DeviceList;
-use crate::parse::settings::names::{
-    FIRST_UNKNOWN, Reader, {self},
-};
+use crate::parse::settings::names::{self, FIRST_UNKNOWN, Reader};
 use crate::rules::{Rule, Scope};
 
 pub static RULE: Rule = Rule {

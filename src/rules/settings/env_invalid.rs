@@ -5,12 +5,8 @@ use itertools::Itertools;
 use super::note::{Note, Remark, remark, warn};
 use super::{is_effective, keywords, version, written};
 use crate::model::{Action, NcclVersion, Origin, RuleId, Severity, SyntaxError, SyntaxErrorKind};
-use crate::parse::settings::names::{
-    Form, {self},
-};
-use crate::parse::settings::{
-    leading_integer, {self},
-};
+use crate::parse::settings::names::{self, Form};
+use crate::parse::settings::{self, leading_integer};
 use crate::rules::{Rule, Scope};
 
 pub static RULE: Rule = Rule {

@@ -1,14 +1,10 @@
 use itertools::Itertools;
 
 use super::keywords::is_among;
-use super::note::{
-    Note, remark, {self},
-};
+use super::note::{self, Note, remark};
 use super::{are_complete, literal};
 use crate::model::{Action, Finding, Part, Policy, Request, RuleId, Setting, Severity, Values};
-use crate::parse::settings::names::{
-    Form, {self},
-};
+use crate::parse::settings::names::{self, Form};
 use crate::parse::settings::{DeviceList, integer};
 use crate::rules::{Check, CheckOutcome, Rule, Scope};
 use crate::text::shorten;

@@ -2,9 +2,7 @@
 
 use itertools::Itertools;
 
-use super::note::{
-    Remark, remark, warn, {self},
-};
+use super::note::{self, Remark, remark, warn};
 use super::{are_complete, env_harmful, env_invalid, is_verbs, literal, uses_verbs, verbs_ports, when_asked};
 use crate::analysis::adapters::port_name;
 use crate::model::{Finding, Nic, Severity};

@@ -1,7 +1,6 @@
 use itertools::Itertools;
 
-use crate::analysis::suspects::{self};
-use crate::analysis::{Assessed, Links, Tested};
+use crate::analysis::{Assessed, Links, Tested, suspects};
 use crate::model::{Action, Finding, RuleId, Severity, TestKind, TrafficPath, Unit};
 use crate::rules::{Check, CheckOutcome, Rule, Scope};
 

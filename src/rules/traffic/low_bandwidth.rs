@@ -1,7 +1,6 @@
 use itertools::Itertools;
 
-use crate::analysis::suspects::{self};
-use crate::analysis::{Assessed, Class, Incident, JUDGED_BYTES, Measurement, Relevance, Symptom, touches};
+use crate::analysis::{Assessed, Class, Incident, JUDGED_BYTES, Measurement, Relevance, Symptom, suspects, touches};
 use crate::model::{
     Action, Finding, Part, RuleId, Setting, Severity, Shape, Stage, Test, TestKind, TestResult, TrafficPath, stats,
 };

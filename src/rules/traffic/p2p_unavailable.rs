@@ -2,8 +2,7 @@ use std::collections::BTreeMap;
 
 use itertools::Itertools;
 
-use crate::analysis::suspects::{self};
-use crate::analysis::{Distance, GpuModel, Speed, Tested};
+use crate::analysis::{Distance, GpuModel, Speed, Tested, suspects};
 use crate::model::{Action, Finding, GpuIndex, Part, PeerAccess, RuleId, Severity, Sourced};
 use crate::rules::{Check, CheckOutcome, Rule, Scope};
 

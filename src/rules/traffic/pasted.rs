@@ -7,8 +7,7 @@ use itertools::Itertools;
 
 use super::low_bandwidth::RULE;
 use crate::analysis::outlier::{PASTED_GPUS, PASTED_PAIRS, Peers};
-use crate::analysis::suspects::{self};
-use crate::analysis::{Assessed, GpuModel, Speed, Tested};
+use crate::analysis::{Assessed, GpuModel, Speed, Tested, suspects};
 use crate::model::{
     Action, CollectiveResult, Finding, GpuIndex, Part, Severity, Shape, Sourced, Test, TrafficPath, Unit,
 };

@@ -11,9 +11,7 @@ use crate::host::pci::Bus;
 use crate::host::without_sysroot;
 use crate::model::{Api, ComputeMode, Gpu, GpuId, GpuIndex, Library, Moment, PcieLink, PeerAccess, Phase, VendorError};
 use crate::sys::loaded;
-use crate::sys::nvml::{
-    field, vendor_error, {self},
-};
+use crate::sys::nvml::{self, field, vendor_error};
 use crate::worker::channel::Channel;
 
 #[derive(Default)]

@@ -8,9 +8,7 @@ use nvml_wrapper::enum_wrappers::nv_link::ErrorCounter;
 
 use crate::model::{FarEnd, LinkState, NvLink, counter};
 use crate::sys::nvml;
-use crate::sys::nvml::field::{
-    *, {self},
-};
+use crate::sys::nvml::field::{self, *};
 
 const MAX_LINKS: u64 = 36;
 

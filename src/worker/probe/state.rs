@@ -6,12 +6,8 @@ use nvml_wrapper::error::NvmlError;
 
 use super::links;
 use crate::model::{GpuIndex, GpuState, MemoryHealth, Moment, PcieLink, counter};
-use crate::sys::nvml::field::{
-    *, {self},
-};
-use crate::sys::nvml::{
-    vendor_error, {self},
-};
+use crate::sys::nvml::field::{self, *};
+use crate::sys::nvml::{self, vendor_error};
 
 pub fn read(device: &Device, index: GpuIndex, moment: Moment) -> GpuState {
     let mut state = GpuState { gpu: index.into(), moment, ..GpuState::default() };

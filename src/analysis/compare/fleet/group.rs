@@ -5,10 +5,8 @@ use std::collections::{BTreeMap, HashMap};
 use itertools::Itertools;
 
 use super::{Entry, Sample};
-use crate::analysis::compare::digest::{
-    UNSET, {self},
-};
-use crate::analysis::compare::shortfall::{self};
+use crate::analysis::compare::digest::{self, UNSET};
+use crate::analysis::compare::shortfall;
 use crate::analysis::{Shift, outlier};
 use crate::model::stats::{median, rounded};
 use crate::model::{Change, Digest, FleetGroup, Series, Test, TestRange};
