@@ -38,9 +38,9 @@ const MODELS: &[(&str, &[Trait])] = {
 const PLAIN_CARDS: [&str; 7] = ["T4", "A10", "A30", "A40", "L4", "L40", "L40S"];
 const DESKTOP_FAMILIES: [&str; 5] = ["GEFORCE", "TITAN", "QUADRO", "RTX", "GTX"];
 
-/// The models' names, which redaction must leave alone.
+/// The models' names, which redaction must leave alone. `gb10` and `p100` are too likely to be hosts' names.
 pub fn names() -> impl Iterator<Item = &'static str> {
-    MODELS.iter().map(|&(name, _)| name).chain(PLAIN_CARDS)
+    MODELS.iter().map(|&(name, _)| name).filter(|name| !["GB10", "P100"].contains(name)).chain(PLAIN_CARDS)
 }
 
 /// What is known of one GPU's model. Without a name, only `on_c2c` can be true.

@@ -71,6 +71,14 @@ fn identifiers_planted_everywhere_are_found_nowhere() {
 }
 
 #[test]
+fn a_numbered_host_is_not_taken_for_a_gpu_model() {
+    for host in ["gb10", "p100"] {
+        let ran = folder_with(&[("b.json", &on_host(healthy(), host))]).run("report b.json --redact --format json");
+        assert!(ran.stdout.contains("host-") && !ran.stdout.contains(host), "{host}");
+    }
+}
+
+#[test]
 fn serial_numbers_stay_unless_all_is_asked_for() {
     let bundle = corrupt();
     let serial = bundle["parts"]["gpu:1"]["serial"].as_str().unwrap();
