@@ -55,6 +55,7 @@ pub enum Report {
         group: u64,
         id: Vec<u8>,
     },
+    #[serde(rename = "Shares")]
     Results(Vec<(u64, MemberResult)>),
     Evidence(Box<Node>),
     /// A signal came, or the member's time is up.
