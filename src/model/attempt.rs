@@ -116,6 +116,11 @@ impl Outcome {
         }
     }
 
+    /// Something outside the test kept it from running, so it says nothing about the machine.
+    pub fn was_prevented(&self) -> bool {
+        matches!(self, Self::Killed { .. } | Self::NotStarted { .. })
+    }
+
     pub fn error(&self) -> Option<&VendorError> {
         match self {
             Self::Failed { error, .. } => Some(error),

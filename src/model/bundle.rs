@@ -70,6 +70,11 @@ pub enum Redaction {
 }
 
 impl Bundle {
+    /// Whether a finding must name the node that a part is on.
+    pub fn spans_nodes(&self) -> bool {
+        self.nodes.len() > 1 || self.cluster.is_some()
+    }
+
     /// Until the last attempt ended.
     pub fn duration_s(&self) -> f64 {
         let attempts = self.nodes.iter().flat_map(|node| &node.attempts);

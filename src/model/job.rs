@@ -3,6 +3,7 @@
 
 use super::*;
 
+// The stages run in this order.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 #[derive(strum::Display, clap::ValueEnum)]
@@ -82,7 +83,10 @@ impl Job {
     }
 
     pub fn spans_nodes(&self) -> bool {
-        self.collective().is_some_and(|job| job.span.is_some())
+        match self {
+            Self::Collective(job) => job.span.is_some(),
+            Self::Copy(_) | Self::Probe { .. } | Self::Enumerate | Self::Unknown => false,
+        }
     }
 }
 

@@ -157,7 +157,8 @@ fn whole_without_suspects(planner: &Planner) -> Vec<Trial> {
     let rest = planner.fit.iter().copied().filter(|member| !suspects.contains(member)).collect_vec();
     let spoiled = |(trial, status): &(&Trial, &TrialStatus)| match status {
         TrialStatus::Broken | TrialStatus::Corrupt => trial.members.iter().any(|member| suspects.contains(member)),
-        other => **other == TrialStatus::Void,
+        TrialStatus::Void => true,
+        TrialStatus::Good | TrialStatus::Slow(_) => false,
     };
     let wanted = rest.len() > 2 && wholes.len() < MAX_WHOLE_TRIALS && wholes.iter().all(spoiled);
     wanted.then(|| trial(TrialKind::Whole, Purpose::Isolate, None, &rest)).into_iter().collect()

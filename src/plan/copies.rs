@@ -66,7 +66,6 @@ fn batch(
 struct Planner<'a> {
     links: Links<'a>,
     node: &'a Node,
-
     gpus: Vec<GpuIndex>,
     broken: Vec<Part>,
 }
@@ -90,18 +89,14 @@ impl Planner<'_> {
         let pairs =
             tournament::rounds(&self.gpus).concat().into_iter().map(|(a, b)| Route::between(a, b)).collect_vec();
         let reversed = |route: &Route| Route::between(route.peer.unwrap_or(route.gpu), route.gpu);
-        let both_ways = (Direction::Both, Engine::CopyEngine);
+        let all_ways = || ONE_WAY.into_iter().chain([(Direction::Both, Engine::CopyEngine)]);
         let local = self.gpus.iter().map(|&gpu| Route::between(gpu, gpu));
         let mut batches = vec![batch(local, (Direction::Write, Engine::CopyEngine), Concurrency::Isolated)];
         for round in apart(&self.links, hosts.clone()) {
-            batches.extend(
-                ONE_WAY.into_iter().chain([both_ways]).map(|kind| batch(round.clone(), kind, Concurrency::Isolated)),
-            );
+            batches.extend(all_ways().map(|kind| batch(round.clone(), kind, Concurrency::Isolated)));
         }
         for round in apart(&self.links, pairs.iter().copied()) {
-            batches.extend(
-                ONE_WAY.into_iter().chain([both_ways]).map(|kind| batch(round.clone(), kind, Concurrency::Isolated)),
-            );
+            batches.extend(all_ways().map(|kind| batch(round.clone(), kind, Concurrency::Isolated)));
             batches.extend(ONE_WAY.map(|kind| batch(round.iter().map(reversed), kind, Concurrency::Isolated)));
         }
         let copied = |it: Measurement| if let TestResult::Copy(copy) = it.result { Some(copy.transfer) } else { None };

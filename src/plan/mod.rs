@@ -12,7 +12,7 @@ use itertools::Itertools;
 use retests::Retests;
 
 use crate::analysis::usable;
-use crate::model::{Attempt, Bundle, GpuIndex, Job, Layout, Moment, Node, Outcome, Purpose, Stage, WorkerEnd};
+use crate::model::{Attempt, Bundle, GpuIndex, Job, Layout, Moment, Node, Outcome, Purpose, Stage};
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Task {
@@ -72,10 +72,7 @@ pub fn next(bundle: &Bundle) -> Option<Round> {
 
 fn traffic(bundle: &Bundle, node: &Node, gpus: &[GpuIndex]) -> Option<Round> {
     // Whatever stopped, killed or refused a worker would do so again, and says nothing about the GPUs.
-    let interfered = |attempt: &Attempt| {
-        let prevented = |end: &WorkerEnd| matches!(end.outcome, Outcome::Killed { .. } | Outcome::NotStarted { .. });
-        attempt.workers.iter().any(|end| end.stopped || prevented(end))
-    };
+    let interfered = |attempt: &Attempt| attempt.workers.iter().any(|end| end.stopped || end.outcome.was_prevented());
     if gpus.is_empty() || node.attempts.iter().any(interfered) {
         return None;
     }

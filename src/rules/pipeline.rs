@@ -38,7 +38,7 @@ fn inspect_nodes(bundle: &Bundle) -> (Vec<Finding>, Vec<CheckResult>) {
             // What a job's ranks logged may follow from a fault that one host's tables show.
             merge::logged(&mut findings, std::mem::take(&mut found));
             findings = merge::consequences(findings);
-        } else if bundle.nodes.len() > 1 || bundle.cluster.is_some() {
+        } else if bundle.spans_nodes() {
             for finding in &mut found {
                 let parts = finding.subjects.iter().map(|part| part.on(&node.name));
                 finding.subjects = parts.pad_using(1, |_| Part::Node(node.name.clone())).collect();

@@ -58,7 +58,7 @@ impl Prober {
         }
         match KernelLog::open(&system_path("/dev/kmsg")) {
             Ok(log) => self.kernel_log = Some(log),
-            Err(error) => channel.fact(kernel_log_gap(&error)),
+            Err(error) => channel.fact(kernel_log_unavailable(&error)),
         }
         self.read_kernel_log(channel);
         channel.announce("reading NCCL's settings and topology file", Phase::Startup, &[]);
@@ -102,7 +102,7 @@ impl Prober {
         channel.announce("reading the kernel log", Phase::Startup, &[]);
         match log.new_events(host::system::uptime_s(), kernel_event) {
             Ok(events) => events.into_iter().for_each(|event| channel.fact(event)),
-            Err(error) => channel.fact(kernel_log_gap(&error)),
+            Err(error) => channel.fact(kernel_log_unavailable(&error)),
         }
     }
 }
@@ -116,7 +116,7 @@ fn phase(moment: Moment) -> Phase {
     }
 }
 
-fn kernel_log_gap(error: &std::io::Error) -> Unavailable {
+fn kernel_log_unavailable(error: &std::io::Error) -> Unavailable {
     let reason = match error.kind() {
         ErrorKind::NotFound => "there is no /dev/kmsg here".into(),
         ErrorKind::PermissionDenied => "reading /dev/kmsg needs root".into(),

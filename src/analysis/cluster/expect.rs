@@ -1,13 +1,12 @@
 //! The speed that a trial's links should give.
+#![warn(clippy::wildcard_enum_match_arm)]
 
 use std::collections::BTreeMap;
 
 use itertools::Itertools;
 
-use crate::analysis::{Class, Expectation, JUDGED_BYTES};
-use crate::model::{
-    Cluster, Collective, CollectiveResult, Member, Operation, Rail, Request, TaskRank, TrafficPath, Trial, stats,
-};
+use crate::analysis::{Class, Expectation, JUDGED_BYTES, Measurement, measurement};
+use crate::model::{Cluster, Collective, Member, Operation, Rail, Request, TaskRank, Test, TrafficPath, Trial, stats};
 use crate::text::rate;
 
 /// The published figures behind the network's floor stop here. Larger jobs need larger messages.
@@ -31,16 +30,17 @@ pub fn figure(cluster: &Cluster, trial: &Trial) -> Option<TrialSpeed> {
     if members(cluster, trial).any(|member| member.shares_gpu) {
         return None;
     }
-    let large = |result: &&CollectiveResult| {
-        result.bytes >= JUDGED_BYTES
-            && !result.in_place
-            && result.operation == Operation::plain(result.operation.collective)
+    let judged = |it: Measurement| match it.test {
+        Test::Collective { operation, .. } => {
+            let bytes = it.conditions.bytes.filter(|&bytes| bytes >= JUDGED_BYTES && it.is_current())?;
+            (operation == Operation::plain(operation.collective)).then_some((operation.collective, (bytes, it.value?)))
+        }
+        Test::Copy { .. } | Test::AllGpus { .. } | Test::Latency { .. } | Test::Unknown => None,
     };
-    let results = || trial.by_member.iter().flat_map(|sent| &sent.results).filter(large);
+    let speeds = measurement::of_trial(cluster, trial).into_iter().flatten().filter_map(judged).into_group_map();
     [Collective::AllGather, Collective::ReduceScatter, Collective::AllReduce].into_iter().find_map(|collective| {
-        let of_it = results().filter(|result| result.operation.collective == collective);
-        let largest = of_it.max_set_by_key(|result| result.bytes);
-        Some(TrialSpeed { collective, busbw_gbps: stats::median(largest.iter().map(|result| result.busbw_gbps))? })
+        let largest = speeds.get(&collective)?.iter().max_set_by_key(|(bytes, _)| *bytes);
+        Some(TrialSpeed { collective, busbw_gbps: stats::median(largest.iter().map(|(_, gbps)| *gbps))? })
     })
 }
 

@@ -67,7 +67,7 @@ fn without_speed(cluster: &Cluster, trial: &Trial) -> Option<TrialStatus> {
     let any = |test: fn(&MemberResult) -> bool| trial.by_member.iter().any(test);
     if measured.iter().flatten().any(|it| it.wrong.is_some()) {
         Some(TrialStatus::Corrupt)
-    } else if trial.by_member.len() < trial.members.len() || any(|sent| was_prevented(&sent.outcome)) {
+    } else if trial.by_member.len() < trial.members.len() || any(|sent| sent.outcome.was_prevented()) {
         Some(TrialStatus::Void)
     } else if any(|sent| went_wrong(&sent.outcome)) {
         Some(TrialStatus::Broken)
@@ -79,10 +79,6 @@ fn without_speed(cluster: &Cluster, trial: &Trial) -> Option<TrialStatus> {
 
 pub fn went_wrong(outcome: &Outcome) -> bool {
     matches!(outcome, Outcome::Failed { .. } | Outcome::Hung { .. } | Outcome::Crashed { .. })
-}
-
-fn was_prevented(outcome: &Outcome) -> bool {
-    matches!(outcome, Outcome::Killed { .. } | Outcome::NotStarted { .. })
 }
 
 /// The properties of a member that decide how fast its trial should be.

@@ -165,13 +165,14 @@ impl Speed<'_> {
             expected.raw_gbps *= 2.0;
             expected.sum += " each way";
         }
-        if both || route.gpus().any(|gpu| self.node.is_busy(gpu)) {
+        let busy = route.gpus().any(|gpu| self.node.is_busy(gpu));
+        if both || busy {
             expected.site_floor_gbps = None;
         }
         if transfer.engine == Engine::Sm {
             expected.floors = expected.floors.scaled(SM_ALLOWANCE);
         }
-        if !sure || route.gpus().any(|gpu| self.node.is_busy(gpu)) {
+        if !sure || busy {
             expected.floors = expected.floors.warning_only();
         }
         Some(expected)

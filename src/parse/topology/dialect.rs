@@ -26,11 +26,11 @@ impl Dialect {
         self.since(27, 3)
     }
 
-    pub fn most_elements(self) -> usize {
+    pub fn max_elements(self) -> usize {
         if self.since(21, 5) { 255 } else { Self::MAX_ELEMENTS_EVER }
     }
 
-    pub fn most_children(self) -> usize {
+    pub fn max_children(self) -> usize {
         match (self.since(29, 7), self.since(21, 5)) {
             (true, _) => 640,
             (_, true) => 128,

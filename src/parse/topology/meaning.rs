@@ -213,7 +213,7 @@ fn check_room(document: &Document, dialect: Dialect, notes: &mut Notes) {
     const FOR_A_GPU: usize = 10;
     let is_bare_nic = |pci: &&Element| document.role(pci) == Role::Nic && pci.children.is_empty();
     let added = FOR_A_GPU + 2 * document.named("pci").filter(is_bare_nic).count();
-    let (count, most) = (document.elements.len(), dialect.most_elements());
+    let (count, most) = (document.elements.len(), dialect.max_elements());
     if let Some(last) = document.elements.last().filter(|_| count <= most && count + added > most) {
         let label = format!("this is number {count} of {most}, and NCCL adds up to {added}");
         notes.tell(Flaw::Crowded, last.span.clone(), &label, None);

@@ -148,9 +148,9 @@ impl<'a> Nesting<'a> {
                 notes.tell(flaw, head.clone(), &format!("this is number {count}, and NCCL takes {most}"), None);
             }
         };
-        check(Flaw::TooManyElements, &mut self.loaded, self.dialect.most_elements());
+        check(Flaw::TooManyElements, &mut self.loaded, self.dialect.max_elements());
         if let Some(parent) = self.open.last_mut() {
-            check(Flaw::TooManyChildren, &mut parent.children, self.dialect.most_children());
+            check(Flaw::TooManyChildren, &mut parent.children, self.dialect.max_children());
         }
     }
 

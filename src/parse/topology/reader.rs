@@ -87,7 +87,7 @@ impl<'a> Reader<'a> {
 
     fn admit(&self, tag: &Tag, parent: Option<&mut Open>, loaded: usize) -> Outcome<()> {
         match parent {
-            Some(parent) if parent.children == self.dialect.most_children() => {
+            Some(parent) if parent.children == self.dialect.max_children() => {
                 return Err(format!("XML parser is limited to {} subnodes", parent.children));
             }
             Some(parent) => parent.children += 1,
@@ -98,7 +98,7 @@ impl<'a> Reader<'a> {
                 }
             }
         }
-        if loaded > self.dialect.most_elements() {
+        if loaded > self.dialect.max_elements() {
             return Err(format!("XML parser is limited to {loaded} nodes"));
         }
         Ok(())

@@ -20,7 +20,7 @@ pub struct Case {
 }
 
 pub fn cases(blame: &Blame) -> Vec<Case> {
-    let mut convicted: BTreeMap<TaskRank, Vec<(Option<usize>, &PairResults<TaskRank>)>> = BTreeMap::new();
+    let mut convicted: BTreeMap<TaskRank, Vec<_>> = BTreeMap::new();
     for (&rail, pairs) in &blame.by_rail {
         for member in pairs.suspects().filter(|&member| pairs.convicts(member)) {
             convicted.entry(member).or_default().push((rail, pairs));

@@ -3,7 +3,7 @@
 use itertools::Itertools;
 
 use super::{check, cite_node, with_details};
-use crate::model::{Action, CheckResult, Fault, Finding, Fleet, FleetNode, Part, Severity};
+use crate::model::{CheckResult, Fault, Finding, Fleet, FleetNode, Part, Severity};
 use crate::rules::run::run_incomplete;
 use crate::text::{plural, shell_quoted, some_of};
 
@@ -22,7 +22,7 @@ pub fn inspect(fleet: &Fleet, checks: &mut Vec<CheckResult>) -> Vec<Finding> {
 
     let cases = fleet.nodes.iter().enumerate().flat_map(|(at, node)| node.faults.iter().map(move |it| (at, node, it)));
     let by_rule = cases.into_group_map_by(|(_, _, fault)| (&fault.rule, fault.severity));
-    let mut findings = by_rule.iter().sorted_by_key(|(key, _)| *key).filter_map(|(_, all)| merge(all)).collect_vec();
+    let mut findings = by_rule.iter().sorted_by_key(|(key, _)| *key).filter_map(|(_, all)| of_rule(all)).collect_vec();
     let clean = fleet.nodes.iter().filter(|node| node.faults.is_empty()).count();
     let seen = format!("{clean} of {} passed on their own{}", fleet.nodes.len(), without_traffic(fleet));
     checks.extend(check("verdicts", &findings, seen));
@@ -43,7 +43,7 @@ fn without_traffic(fleet: &Fleet) -> String {
     }
 }
 
-fn merge(cases: &[Case]) -> Option<Finding> {
+fn of_rule(cases: &[Case]) -> Option<Finding> {
     let &(_, worst, first) = cases.first()?;
     let names = some_of(cases.iter().map(|(_, node, _)| &node.name).unique());
     let message = format!("{names}: {}", first.message);
@@ -63,7 +63,7 @@ fn merge(cases: &[Case]) -> Option<Finding> {
 
 fn unreadable(fleet: &Fleet) -> Option<Finding> {
     let (first, rest) = fleet.unreadable.split_first()?;
-    let finding = run_incomplete::RULE.finding(Severity::Inconclusive, first).action(Action::Retry);
+    let finding = run_incomplete::RULE.finding(Severity::Inconclusive, first);
     let finding = finding.only_step("Collect the bundle again, or leave the file out.");
     Some(with_details(finding, rest.iter().cloned()).citing(["/fleet/unreadable".into()]))
 }

@@ -68,11 +68,7 @@ fn with_details(mut finding: Finding, lines: impl IntoIterator<Item = String>) -
 
 /// The name that findings must give with a part, where the bundle is of a cluster.
 fn name_of<'a>(bundle: &'a Bundle, comparison: &Comparison) -> Option<&'a str> {
-    Some(&bundle.nodes.get(comparison.node?).filter(|_| is_of_several(bundle))?.name)
-}
-
-fn is_of_several(bundle: &Bundle) -> bool {
-    bundle.nodes.len() > 1 || bundle.cluster.is_some()
+    Some(&bundle.nodes.get(comparison.node?).filter(|_| bundle.spans_nodes())?.name)
 }
 
 fn cite_node(index: usize) -> String {

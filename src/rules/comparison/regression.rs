@@ -1,6 +1,6 @@
 use itertools::Itertools;
 
-use super::{is_of_several, name_of, with_details};
+use super::{name_of, with_details};
 use crate::analysis::Comparison;
 use crate::analysis::compare::{blame, shortfall};
 use crate::model::{Action, Baseline, Bundle, Finding, GpuId, Part, RuleId, Severity, Shortfall};
@@ -57,7 +57,7 @@ fn new_failures<'a>(
     let if_new = |failure: &'a Finding| {
         let parts = failure.subjects.iter().filter_map(|part| within(name, comparison, bundle, part)).collect_vec();
         let here =
-            !parts.is_empty() || (failure.subjects.is_empty() && comparison.node.is_none() == is_of_several(bundle));
+            !parts.is_empty() || (failure.subjects.is_empty() && comparison.node.is_none() == bundle.spans_nodes());
         (here && !failed_before(baseline, comparison, &failure.rule, &parts)).then_some((&failure.rule, parts))
     };
     own.iter().filter(|finding| finding.severity == Severity::Fail).filter_map(if_new).collect()
@@ -102,10 +102,10 @@ fn finding(
 fn within(name: Option<&str>, comparison: &Comparison, bundle: &Bundle, part: &Part) -> Option<Part> {
     match part {
         Part::Within(node, inner) => (Some(node.as_str()) == name).then(|| (**inner).clone()),
-        Part::Node(node) if is_of_several(bundle) && bundle.nodes.iter().any(|known| known.name == *node) => {
+        Part::Node(node) if bundle.spans_nodes() && bundle.nodes.iter().any(|known| known.name == *node) => {
             (Some(node.as_str()) == name).then(|| part.clone())
         }
-        _ => (comparison.node.is_none() == is_of_several(bundle)).then(|| part.clone()),
+        _ => (comparison.node.is_none() == bundle.spans_nodes()).then(|| part.clone()),
     }
 }
 

@@ -44,7 +44,7 @@ fn run(scope: &Scope, findings: &mut Vec<Finding>) -> CheckOutcome {
 
 fn count_on_bus(scope: &Scope, findings: &mut Vec<Finding>) -> CheckOutcome {
     let Some(policy) = &scope.request.policy else { return CheckOutcome::Unlisted };
-    // The surroundings are read after the bus, so they show that the list is whole.
+    // The resource limits are read after the bus, so they show that the list is whole.
     let Some((expected, listed)) = policy.gpus.count.zip(scope.facts.resource_limits.first()) else {
         return CheckOutcome::Unlisted;
     };

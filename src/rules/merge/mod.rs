@@ -1,4 +1,4 @@
-//! Every way in which several findings become one. `pipeline` says in which order they are applied.
+//! The ways in which several findings become one. `pipeline` orders those that apply to more than one check.
 
 mod causes;
 
@@ -53,6 +53,19 @@ pub fn keep_worse(findings: &mut Vec<Finding>, new: Vec<Finding>) {
     };
     for finding in new {
         let apart = join(findings, finding, same, replace);
+        findings.extend(apart);
+    }
+}
+
+/// Adds the wrong data that each kind of test found. Kinds that blame the same parts give one finding.
+pub fn wrong_data(findings: &mut Vec<Finding>, of_kinds: impl Iterator<Item = Finding>) {
+    let same = |old: &Finding, new: &Finding| new.subjects.is_empty() || new.subjects == old.subjects;
+    let add = |old: &mut Finding, new: Finding| {
+        old.details.push(format!("also: {}", new.message));
+        old.cite(new.evidence);
+    };
+    for finding in of_kinds {
+        let apart = join(findings, finding, same, add);
         findings.extend(apart);
     }
 }

@@ -10,7 +10,7 @@ use crate::rules::Scope;
 /// Counts the hardware, whatever a job's settings select. Ports of another kind, such as a front-end Ethernet port,
 /// do not make up for one of the fabric's.
 pub fn judge(scope: &Scope, findings: &mut Vec<Finding>) {
-    // The surroundings are read after the ports, so they show that the list is whole.
+    // The resource limits are read after the ports, so they show that the list is whole.
     let Some((policy, listed)) = scope.request.policy.as_ref().zip(scope.facts.resource_limits.first()) else { return };
     let (count, rate) = (policy.nics.count, policy.nics.rate_gbit_s);
     let is_good = |nic: &Nic| nic.up == Some(true) && rate.is_none_or(|rate| nic.rate_gbit_s >= Some(rate));

@@ -166,11 +166,11 @@ fn integer(name: &str, value: &str, version: Option<NcclVersion>) -> Option<Rema
 }
 
 fn out_of_range(name: &str, number: i64, version: Option<NcclVersion>) -> Option<Remark> {
-    let most_channels = if version.is_some_and(|version| version < NcclVersion::new(2, 25, 1)) { 32 } else { 64 };
+    let max_channels = if version.is_some_and(|version| version < NcclVersion::new(2, 25, 1)) { 32 } else { 64 };
     match name {
-        "NCCL_MIN_NCHANNELS" if number > most_channels => warn(
-            format!("is cut to {most_channels}, the most channels that NCCL has"),
-            format!("Write {most_channels} or less."),
+        "NCCL_MIN_NCHANNELS" if number > max_channels => warn(
+            format!("is cut to {max_channels}, the most channels that NCCL has"),
+            format!("Write {max_channels} or less."),
         ),
         "NCCL_NTHREADS" if number > 0 && (number % 32 != 0 || !(64..=512).contains(&number)) => {
             warn("is replaced by NCCL's own limit", "Write a multiple of 32, from 64 to 512.")

@@ -3,7 +3,7 @@ use strum::IntoEnumIterator;
 
 use crate::analysis::{Incident, Measurement, Relevance, Symptom, suspects};
 use crate::model::{Action, Corruption, Finding, RuleId, Severity, Shape, TestKind};
-use crate::rules::{Check, CheckOutcome, Rule, Scope, incident};
+use crate::rules::{Check, CheckOutcome, Rule, Scope, incident, merge};
 use crate::text::plural;
 
 pub static RULE: Rule = Rule {
@@ -19,12 +19,7 @@ pub static RULE: Rule = Rule {
 };
 
 fn inspect(scope: &Scope, findings: &mut Vec<Finding>) -> CheckOutcome {
-    for found in TestKind::iter().filter_map(|kind| of_kind(scope, kind)) {
-        match findings.iter_mut().find(|first| found.subjects.is_empty() || found.subjects == first.subjects) {
-            Some(first) => *first = first.clone().detail(format!("also: {}", found.message)).citing(found.evidence),
-            None => findings.push(found),
-        }
-    }
+    merge::wrong_data(findings, TestKind::iter().filter_map(|kind| of_kind(scope, kind)));
     let checked: f64 = scope.measurements().iter().map(|it| it.checked_bytes as f64).sum();
     match findings.first() {
         None if checked > 0.0 => CheckOutcome::Seen(format!("{} checked, every byte right", bytesize(checked))),

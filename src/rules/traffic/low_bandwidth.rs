@@ -113,8 +113,8 @@ fn summarise(scope: &Scope, copies: &[&Assessed], path: TrafficPath) -> CheckOut
         };
     };
     let range = [lowest, highest].iter().map(|copy| rate(copy.figure)).dedup().join(" to ");
-    let shares = one_way.iter().filter_map(|copy| Some((copy.figure, copy.expectation.as_ref()?)));
-    match shares.min_by(|a, b| (a.0 / a.1.raw_gbps).total_cmp(&(b.0 / b.1.raw_gbps))) {
+    let figures = one_way.iter().filter_map(|copy| Some((copy.figure, copy.expectation.as_ref()?)));
+    match figures.min_by(|a, b| (a.0 / a.1.raw_gbps).total_cmp(&(b.0 / b.1.raw_gbps))) {
         Some((gbps, expected)) => {
             CheckOutcome::Seen(format!("{range} GB/s; the lowest is {}", expected.describe(gbps)))
         }
