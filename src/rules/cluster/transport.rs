@@ -33,6 +33,8 @@ pub fn inspect(scope: &ClusterScope, findings: &mut Vec<Finding>) -> Option<Chec
         return outcome.result("transport", None).filter(|_| !used.is_empty());
     }
     let (none, staged) = (Facts::default(), staged_rails(cluster));
+    // Every member of a trial may have the same fault, and finding the trial's speed reads all of their results.
+    let mut speeds = HashMap::new();
     let judge = |(&rank, &(index, transport)): (&TaskRank, &(usize, &Transport))| {
         let member = cluster.members.get(rank)?;
         let facts = scope.node(&member.name).map_or(&none, |(_, node)| &node.facts);
@@ -46,7 +48,7 @@ pub fn inspect(scope: &ClusterScope, findings: &mut Vec<Finding>) -> Option<Chec
                 (staged.first()?.0, found)
             }
         };
-        let found = match figure(cluster, &cluster.trials[index]) {
+        let found = match speeds.entry(index).or_insert_with(|| figure(cluster, &cluster.trials[index])) {
             Some(figure) => found.figure(TrafficPath::Net, figure.busbw_gbps, None, Unit::Gbps),
             None => found,
         };
