@@ -6,8 +6,8 @@ use itertools::Itertools;
 
 use super::link::MAX_MESSAGE_BYTES;
 use crate::model::{
-    Bundle, CheckResult, CheckStatus, Cluster, Facts, Library, Member, Node, Origin, Part, Presence, Request, Severity,
-    Summary, TaskRank,
+    Bundle, CheckResult, CheckStatus, Cluster, Facts, Member, Node, Origin, Part, Presence, Request, Severity, Summary,
+    TaskRank,
 };
 use crate::rules::{self, Scope};
 
@@ -93,7 +93,7 @@ impl Gathered {
         let failures = bundle.findings.iter().filter(|it| it.severity == Severity::Fail && diagnoses);
         let faults: HashMap<_, _> =
             failures.flat_map(|it| it.subjects.iter().filter_map(|part| Some((part.node()?, &it.rule)))).collect();
-        let version = |node: &Option<Node>| node.as_ref()?.facts.library(Library::NCCL)?.version.clone();
+        let version = |node: &Option<Node>| node.as_ref()?.facts.nccl_version_text().map(String::from);
         let counts = self.nodes.iter().filter_map(version).counts();
         let usual = counts.into_iter().map(|(version, count)| (count, version)).max().map(|(_, version)| version);
         for (member, node) in self.cluster.members.iter_mut().zip(&self.nodes).filter(|(_, node)| node.is_some()) {

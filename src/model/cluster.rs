@@ -20,7 +20,27 @@ pub struct Cluster {
     pub refusals: Vec<String>,
 }
 
+impl Trial {
+    /// How many ranks the member brings. A trial of one rail takes one GPU of each.
+    pub fn ranks_of(&self, member: &Member) -> u32 {
+        if self.rail.is_some() { 1 } else { member.profile.ranks }
+    }
+}
+
 impl Cluster {
+    pub fn members_of(&self, trial: &Trial) -> impl Iterator<Item = &Member> {
+        trial.members.iter().filter_map(|&member| self.members.get(member))
+    }
+
+    pub fn ranks_in(&self, trial: &Trial) -> u32 {
+        self.members_of(trial).map(|member| trial.ranks_of(member)).fold(0, u32::saturating_add)
+    }
+
+    /// Ranks on one GPU take turns, so such a trial's time means nothing.
+    pub fn shares_gpus_in(&self, trial: &Trial) -> bool {
+        self.members_of(trial).any(|member| member.shares_gpu)
+    }
+
     pub fn name(&self, member: TaskRank) -> &str {
         self.members.get(member).map_or("an unknown node", |member| &member.name)
     }

@@ -37,8 +37,13 @@ impl FromStr for NcclVersion {
 }
 
 impl super::Facts {
+    /// The version as libnccl or a log wrote it.
+    pub fn nccl_version_text(&self) -> Option<&str> {
+        self.library(super::Library::NCCL)?.version.as_deref()
+    }
+
     pub fn nccl_version(&self) -> Option<NcclVersion> {
-        self.library(super::Library::NCCL)?.version.as_ref()?.parse().ok()
+        self.nccl_version_text()?.parse().ok()
     }
 }
 

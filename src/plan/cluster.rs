@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use crate::analysis::cluster::expect::{MAX_NODES_JUDGED, MAX_RANKS_JUDGED};
 use crate::analysis::compare::{baseline, shortfall};
 use crate::analysis::{Blame, PairResults, TrialStatus};
-use crate::model::{Bundle, Cluster, Member, Purpose, Rank, Request, Span, TaskRank, Trial, TrialKind};
+use crate::model::{Bundle, Cluster, Purpose, Rank, Request, Span, TaskRank, Trial, TrialKind};
 
 /// A trial is void if a member drops out of it, and is then run again without that member.
 const MAX_WHOLE_TRIALS: usize = 4;
@@ -209,17 +209,15 @@ pub struct RankAssignment {
 pub fn assignments(cluster: &Cluster, trials: &[Trial]) -> BTreeMap<TaskRank, Vec<RankAssignment>> {
     let mut all: BTreeMap<_, Vec<_>> = BTreeMap::new();
     for (group, trial) in (cluster.trials.len() as u64..).zip(trials) {
-        let members = || trial.members.iter().map(|&member| &cluster.members[member]);
-        let ranks_of = |member: &Member| if trial.rail.is_some() { 1 } else { member.profile.ranks };
+        let members = || cluster.members_of(trial);
         let nodes = members().map(|member| member.name.clone()).collect();
-        let ranks = members().map(ranks_of).fold(0, u32::saturating_add);
-        let shared_gpus = members().any(|member| member.shares_gpu);
+        let (ranks, shared_gpus) = (cluster.ranks_in(trial), cluster.shares_gpus_in(trial));
         let largest_bytes = members().map(|member| member.profile.largest_bytes).min().unwrap_or(0);
         let span = Span { group, first_rank: Rank(0), ranks, nodes };
         let mut next = RankAssignment { span, rail: trial.rail, purpose: trial.purpose, shared_gpus, largest_bytes };
         for (&task, member) in trial.members.iter().zip(members()) {
             all.entry(task).or_default().push(next.clone());
-            next.span.first_rank.0 = next.span.first_rank.0.saturating_add(ranks_of(member));
+            next.span.first_rank.0 = next.span.first_rank.0.saturating_add(trial.ranks_of(member));
         }
     }
     all

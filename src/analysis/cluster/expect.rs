@@ -27,7 +27,7 @@ pub struct TrialSpeed {
 
 /// Prefers all_gather, since all_reduce can exceed the wire's rate and so hide a network at half speed.
 pub fn figure(cluster: &Cluster, trial: &Trial) -> Option<TrialSpeed> {
-    if members(cluster, trial).any(|member| member.shares_gpu) {
+    if cluster.shares_gpus_in(trial) {
         return None;
     }
     let judged = |it: Measurement| match it.test {
@@ -46,13 +46,12 @@ pub fn figure(cluster: &Cluster, trial: &Trial) -> Option<TrialSpeed> {
 
 /// `None` where no floor applies. That includes a fallback to sockets, which is a finding of its own.
 pub fn expectation(request: &Request, cluster: &Cluster, trial: &Trial) -> Option<Expectation> {
-    let ranks = members(cluster, trial).map(|member| if trial.rail.is_some() { 1 } else { member.profile.ranks });
-    let ranks = ranks.fold(0, u32::saturating_add);
+    let ranks = cluster.ranks_in(trial);
     let transports = || trial.by_member.iter().map(|sent| &sent.transport);
-    let hosts = members(cluster, trial).into_group_map_by(|member| &member.host);
+    let hosts = cluster.members_of(trial).into_group_map_by(|member| &member.host);
     if transports().all(|transport| transport.is_all_nvlink()) || hosts.len() == 1 {
         let direct = transports().all(|transport| transport.net == 0);
-        let gbps = least(members(cluster, trial).map(|member| member.profile.nvlink_gbps))?;
+        let gbps = least(cluster.members_of(trial).map(|member| member.profile.nvlink_gbps))?;
         let class = if ranks > 2 { Class::NvlinkColl } else { Class::NvlinkPairwise };
         let sum = format!("{gbps:.0} GB/s of NVLink");
         return (direct && ranks <= MAX_NVLINK_RANKS_JUDGED).then(|| Expectation::new(request, class, gbps, sum));
@@ -67,11 +66,11 @@ pub fn expectation(request: &Request, cluster: &Cluster, trial: &Trial) -> Optio
     if trial.rail.is_some() {
         expected.site_floor_gbps = request.floor(TrafficPath::Net).and_then(|floor| Some(floor.share? * gbps));
     }
-    let far = members(cluster, trial).flat_map(|member| &member.profile.rails).any(|rail| !rail.near);
+    let far = cluster.members_of(trial).flat_map(|member| &member.profile.rails).any(|rail| !rail.near);
     if far {
         expected.floors = expected.floors.scaled(FAR_ADAPTER_FACTOR);
     }
-    if members(cluster, trial).any(|member| member.profile.direct_rdma) && transports().any(|it| it.stages_rdma()) {
+    if cluster.members_of(trial).any(|member| member.profile.direct_rdma) && transports().any(|it| it.stages_rdma()) {
         expected.floors = expected.floors.scaled(STAGED_FACTOR);
     }
     (gbps > 0.0).then_some(expected)
@@ -99,10 +98,6 @@ fn of_host(members: &[&Member], only_rail: Option<usize>) -> Option<(f64, String
         }
     }
     Some(expected)
-}
-
-fn members<'a>(cluster: &'a Cluster, trial: &Trial) -> impl Iterator<Item = &'a Member> {
-    trial.members.iter().filter_map(|&member| cluster.members.get(member))
 }
 
 /// `None` if any is unknown.

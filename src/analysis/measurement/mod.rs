@@ -124,7 +124,7 @@ pub fn current(node: &Node) -> impl Iterator<Item = Measurement<'_>> {
 
 /// The measurements of each member that sent its part of the trial. Their endpoint is the member's host.
 pub fn of_trial<'a>(cluster: &Cluster, trial: &'a Trial) -> Vec<Vec<Measurement<'a>>> {
-    let shared = trial.members.iter().any(|&it| cluster.members.get(it).is_some_and(|member| member.shares_gpu));
+    let shared = cluster.shares_gpus_in(trial);
     let of_member = |sent: &'a MemberResult| {
         // Every field is named, so that a new kind of result cannot be passed over.
         let MemberResult { member, attempt, results, outcome: _, transport: _, log_events: _ } = sent;

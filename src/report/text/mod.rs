@@ -12,7 +12,7 @@ mod vary;
 use anstyle::{AnsiColor, Style};
 use itertools::Itertools;
 
-use crate::model::{Bundle, CheckResult, CheckStatus, Command, Finding, Library, Node, Severity, Status};
+use crate::model::{Bundle, CheckResult, CheckStatus, Command, Finding, Node, Severity, Status};
 use crate::text::{name_parts, printable};
 
 /// While they pass they share one row, so that a healthy node fits one screen.
@@ -59,7 +59,7 @@ fn title(bundle: &Bundle, node: &Node) -> String {
     let gpus = node.chosen_gpus(&bundle.request);
     let models = gpus.iter().map(|gpu| gpu.name.as_deref().unwrap_or("unknown GPU")).sorted().dedup_with_count();
     let driver = node.facts.driver.iter().find_map(|driver| driver.version.as_ref());
-    let nccl = node.facts.library(Library::NCCL).and_then(|library| library.version.as_ref());
+    let nccl = node.facts.nccl_version_text();
     let others = bundle.nodes.len() - 1;
     std::iter::once(if others > 0 { format!("{} and {others} more", node.name) } else { node.name.clone() })
         .chain(models.map(|(count, name)| format!("{count} x {name}")))

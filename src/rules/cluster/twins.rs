@@ -6,7 +6,7 @@ use itertools::Itertools;
 
 use super::ClusterScope;
 use crate::analysis::adapters::data_ports;
-use crate::model::{CheckResult, Finding, Library, Nic, Node, Part, Severity, Sourced, stats};
+use crate::model::{CheckResult, Finding, Nic, Node, Part, Severity, Sourced, stats};
 use crate::rules::CheckOutcome;
 use crate::rules::nccl::nccl_version_mismatch;
 use crate::rules::network::ib_port_down::{down_finding, slow_finding};
@@ -14,7 +14,7 @@ use crate::rules::rule::worst;
 use crate::text::some_of;
 
 pub fn nccl_versions(scope: &ClusterScope, findings: &mut Vec<Finding>) -> Option<CheckResult> {
-    let version = |node: &Node| node.facts.library(Library::NCCL)?.version.clone();
+    let version = |node: &Node| node.facts.nccl_version_text().map(String::from);
     let known = scope.bundle.nodes.iter().enumerate().filter_map(|(index, node)| Some((version(node)?, (index, node))));
     let by_count = known.into_group_map().into_iter().sorted_by_key(|(version, nodes)| (nodes.len(), version.clone()));
     let groups = by_count.rev().collect_vec();

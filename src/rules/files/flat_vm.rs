@@ -19,7 +19,9 @@ pub fn finding(scope: &Scope, lack: &str) -> Option<Finding> {
         || facts.gpus.iter().any(|gpu| gpu.c2c_gbps.is_some());
     let shown = facts.in_virtual_machine() && !facts.gpus.is_empty() && !facts.pci.is_empty();
     (shown && ports > 0 && !allowed_anyway && PciTree::of(facts).is_flat()).then(|| {
-let ports = plural(ports, "RDMA port"); let message = format!("this VM shows {ports} but no PCIe switch, and {lack}, so NCCL will not use GPUDirect RDMA");
+        let ports = plural(ports, "RDMA port");
+        let message =
+            format!("this VM shows {ports} but no PCIe switch, and {lack}, so NCCL will not use GPUDirect RDMA");
         let mut finding = RULE.finding(Severity::Warn, message).detail("only jobs across nodes are slowed");
         finding.next_steps = vec![
             "Set NCCL_TOPO_FILE to the provider's file for this instance type, and check it with `fabcheck topo lint FILE --against live`.".into(),

@@ -1,6 +1,6 @@
 //! One cause gives one finding: it absorbs its consequences, with their evidence and their worst severity.
 
-use super::join;
+use super::{join, join_or_append};
 use crate::model::RuleId::{self, *};
 use crate::model::{Action, Finding, Part, Severity, TrafficPath};
 
@@ -62,10 +62,7 @@ const CONSEQUENCES: &[(RuleId, &[&[RuleId]])] = &[
 
 pub fn consequences(findings: Vec<Finding>) -> Vec<Finding> {
     let mut merged = Vec::new();
-    for finding in findings {
-        let apart = join(&mut merged, finding, slows_the_other_path, absorb);
-        merged.extend(apart);
-    }
+    join_or_append(&mut merged, findings, slows_the_other_path, absorb);
     for (cause, groups) in CONSEQUENCES {
         let follows = |cause: &Finding, other: &Finding| {
             groups.iter().any(|group| group.contains(&other.rule)) && explains(cause, other)

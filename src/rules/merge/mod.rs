@@ -22,6 +22,19 @@ fn join(
     None
 }
 
+/// Joins each of `new` to one of `findings`, or else appends it, so that later ones can join it in turn.
+fn join_or_append(
+    findings: &mut Vec<Finding>,
+    new: impl IntoIterator<Item = Finding>,
+    matches: impl Fn(&Finding, &Finding) -> bool,
+    combine: impl Fn(&mut Finding, Finding),
+) {
+    for finding in new {
+        let apart = join(findings, finding, &matches, &combine);
+        findings.extend(apart);
+    }
+}
+
 /// Adds the findings from log lines. One that repeats what a check found on the same part joins that finding.
 pub fn logged(findings: &mut Vec<Finding>, logged: Vec<Finding>) {
     let touches = |found: &Finding, part: &Part| found.subjects.iter().any(|own| own.covers(part) || part.covers(own));
@@ -51,10 +64,7 @@ pub fn keep_worse(findings: &mut Vec<Finding>, new: Vec<Finding>) {
             *old = new;
         }
     };
-    for finding in new {
-        let apart = join(findings, finding, same, replace);
-        findings.extend(apart);
-    }
+    join_or_append(findings, new, same, replace);
 }
 
 /// Adds the wrong data that each kind of test found. Kinds that blame the same parts give one finding.
@@ -64,10 +74,7 @@ pub fn wrong_data(findings: &mut Vec<Finding>, of_kinds: impl Iterator<Item = Fi
         old.details.push(format!("also: {}", new.message));
         old.cite(new.evidence);
     };
-    for finding in of_kinds {
-        let apart = join(findings, finding, same, add);
-        findings.extend(apart);
-    }
+    join_or_append(findings, of_kinds, same, add);
 }
 
 /// Findings that would read the same on several nodes become one, with the parts and the evidence of all.

@@ -105,7 +105,7 @@ pub fn usual<'a>(digests: impl Iterator<Item = &'a Digest> + Clone) -> (Digest, 
         let unset = read - values.values().sum::<usize>();
         values.extend((unset > 0).then(|| (UNSET.into(), unset)));
     }
-    let usual = |counts: &BTreeMap<String, BTreeMap<String, usize>>| {
+    let usual = |counts: &ValueCounts| {
         counts.iter().filter_map(|(what, values)| Some((what.clone(), commonest(values.clone())?))).collect()
     };
     let mut usual_settings: BTreeMap<String, String> = usual(&settings);
@@ -115,10 +115,8 @@ pub fn usual<'a>(digests: impl Iterator<Item = &'a Digest> + Clone) -> (Digest, 
     (usual, software)
 }
 
-fn count_values<'a>(
-    maps: impl Iterator<Item = &'a BTreeMap<String, String>>,
-) -> BTreeMap<String, BTreeMap<String, usize>> {
-    let mut counts: BTreeMap<String, BTreeMap<String, usize>> = BTreeMap::new();
+fn count_values<'a>(maps: impl Iterator<Item = &'a BTreeMap<String, String>>) -> ValueCounts {
+    let mut counts: ValueCounts = BTreeMap::new();
     for ((what, value), count) in maps.flatten().counts() {
         counts.entry(what.clone()).or_default().insert(value.clone(), count);
     }
