@@ -1,6 +1,6 @@
 //! Every function that a stand-in library exports. The launcher makes the libraries from this table.
 
-use crate::{cuda, nccl, nvml, preload};
+use crate::{cuda, nccl, nvml, preload, verbs};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Library {
@@ -8,6 +8,8 @@ pub enum Library {
     Cuda,
     Nvml,
     Nccl,
+    Verbs,
+    Mlx5,
 }
 
 /// The libraries jump to the address, which must come first.
@@ -38,7 +40,7 @@ macro_rules! entry_points {
 entry_points! {
     Libc in preload {
         gethostname, uname, getrlimit, statvfs, getifaddrs, freeifaddrs, sched_getaffinity, sched_setaffinity,
-        syscall, getrlimit64, statvfs64, open, open64,
+        syscall, getrlimit64, statvfs64, open, open64, clock_gettime,
     }
     Cuda in cuda::device {
         cuGetErrorName, cuGetErrorString, cuInit, cuDriverGetVersion, cuDeviceGetCount, cuDeviceGet,
@@ -58,6 +60,9 @@ entry_points! {
         cuMemGetInfo_v2, cuMemAlloc_v2, cuMemHostAlloc, cuMemAllocHost_v2, cuMemHostGetDevicePointer_v2, cuMemFree_v2,
         cuMemFreeHost, cuMemcpyPeerAsync, cuMemsetD8Async, cuMemsetD8_v2, cuMemcpy, cuMemcpyAsync, cuMemcpyDtoH_v2,
         cuMemcpyDtoHAsync_v2, cuMemcpyHtoD_v2, cuMemcpyHtoDAsync_v2, cuMemcpyDtoD_v2, cuMemcpyDtoDAsync_v2,
+    }
+    Cuda in cuda::dma_buf {
+        cuMemGetHandleForAddressRange since 515,
     }
     Cuda in cuda::module {
         cuModuleLoadData, cuModuleUnload, cuModuleGetFunction, cuLaunchKernel,
@@ -104,5 +109,21 @@ entry_points! {
         ncclCommUserRank, ncclAllReduce, ncclReduceScatter, ncclAllGather, ncclReduce, ncclBroadcast,
         ncclSend since 2703, ncclRecv since 2703, ncclAlltoAll since 22803, ncclGather since 22803,
         ncclScatter since 22803,
+    }
+    Verbs in verbs::device {
+        ibv_get_device_list, ibv_free_device_list, ibv_get_device_name, ibv_open_device, ibv_close_device,
+        ibv_query_port, ibv_query_gid, ibv_alloc_pd, ibv_dealloc_pd, ibv_wc_status_str,
+    }
+    Verbs in verbs::memory {
+        ibv_reg_mr, ibv_reg_mr_iova2, ibv_reg_dmabuf_mr, ibv_dereg_mr,
+    }
+    Verbs in verbs::queue {
+        ibv_create_cq, ibv_destroy_cq, ibv_create_qp, ibv_destroy_qp,
+    }
+    Verbs in verbs::connect {
+        ibv_modify_qp,
+    }
+    Mlx5 in verbs::mlx5 {
+        mlx5dv_is_supported, mlx5dv_get_data_direct_sysfs_path, mlx5dv_reg_dmabuf_mr,
     }
 }

@@ -1,4 +1,4 @@
-//! What the three C interfaces have in common.
+//! What the C interfaces have in common.
 
 use std::ffi::{CStr, c_char};
 use std::mem::MaybeUninit;

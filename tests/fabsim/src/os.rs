@@ -8,11 +8,17 @@ use std::ptr;
 use std::sync::atomic::AtomicU32;
 use std::time::Duration;
 
-/// Comparable between processes, which `Instant` is not.
+use crate::preload::real_clock_gettime;
+
+/// Real time, even in a thread whose clock is modelled. It is comparable between processes, which `Instant` is not.
 pub fn now_ns() -> u64 {
     let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
     // SAFETY: `time` is a valid place for the result.
-    unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC, &mut time) };
+    unsafe { real_clock_gettime(libc::CLOCK_MONOTONIC, &mut time) };
+    nanoseconds(time)
+}
+
+pub fn nanoseconds(time: libc::timespec) -> u64 {
     time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
 }
 

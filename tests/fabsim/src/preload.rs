@@ -4,12 +4,14 @@ use std::cell::RefCell;
 use std::ffi::{CStr, CString, c_char, c_int, c_long, c_uint, c_void};
 use std::os::unix::ffi::OsStrExt;
 use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
+use std::time::Duration;
 use std::{mem, ptr};
 
 use crate::ffi::{c_array, read_text, write_text};
 use crate::node::Interface;
 use crate::process::try_node;
 use crate::sysroot::{refresh_cpu_times, shm_bytes};
+use crate::{clock, os};
 
 /// libc's own version of a function, with the given signature.
 macro_rules! real {
@@ -107,6 +109,22 @@ pub unsafe extern "C" fn statvfs(path: *const c_char, space: *mut libc::statvfs)
             let (space, blocks) = (&mut *space, shm_bytes(node) / 4096);
             (space.f_bsize, space.f_frsize) = (4096, 4096);
             (space.f_blocks, space.f_bfree, space.f_bavail) = (blocks, blocks, blocks);
+        }
+        result
+    }
+}
+
+pub unsafe fn real_clock_gettime(id: libc::clockid_t, time: *mut libc::timespec) -> c_int {
+    // SAFETY: as above.
+    unsafe { real!(c"clock_gettime" as fn(libc::clockid_t, *mut libc::timespec) -> c_int)(id, time) }
+}
+
+pub unsafe extern "C" fn clock_gettime(id: libc::clockid_t, time: *mut libc::timespec) -> c_int {
+    // SAFETY: as above.
+    unsafe {
+        let result = real_clock_gettime(id, time);
+        if result == 0 && id == libc::CLOCK_MONOTONIC {
+            *time = os::timespec(Duration::from_nanos(clock::read(os::nanoseconds(*time))));
         }
         result
     }

@@ -86,20 +86,27 @@ pub struct Step {
     pub gpus: Gpus,
     /// Those of `gpus` that this process drives: a crash takes only their process.
     pub own: Gpus,
+    /// The adapter that it uses.
+    pub nic: Option<&'static str>,
     pub may_hang: bool,
     pub single_process: bool,
 }
 
 impl Step {
     pub fn new(stage: Stage, gpus: Gpus) -> Self {
-        Self { stage, gpus, own: gpus, may_hang: true, single_process: true }
+        Self { stage, gpus, own: gpus, nic: None, may_hang: true, single_process: true }
     }
 
     /// Crashes if a fault says so.
     pub fn hangs(&self) -> bool {
         let node = node();
-        let applies = |fault: &&Fault| fault.stage == Some(self.stage) && fault.hits(self.gpus);
-        if node.faults(Kind::Crash).filter(applies).any(|fault| fault.targets().overlaps(self.own)) {
+        let hits = |fault: &Fault| fault.hits(self.gpus) || self.nic.is_some_and(|nic| fault.names_nic(nic));
+        let applies = |fault: &&Fault| fault.stage == Some(self.stage) && hits(fault);
+        if node
+            .faults(Kind::Crash)
+            .filter(applies)
+            .any(|fault| self.nic.is_some() || fault.targets().overlaps(self.own))
+        {
             crash();
         }
         let mut hangs = false;

@@ -7,7 +7,7 @@ use crate::node::Node;
 use crate::process::{Step, node};
 use crate::spec::{BusId, Gpus, Kind, Stage};
 
-const ERRORS: [(c_int, &CStr, &CStr); 19] = [
+const ERRORS: [(c_int, &CStr, &CStr); 20] = [
     (0, c"CUDA_SUCCESS", c"no error"),
     (1, c"CUDA_ERROR_INVALID_VALUE", c"invalid argument"),
     (2, c"CUDA_ERROR_OUT_OF_MEMORY", c"out of memory"),
@@ -24,6 +24,7 @@ const ERRORS: [(c_int, &CStr, &CStr); 19] = [
     (600, c"CUDA_ERROR_NOT_READY", c"device not ready"),
     (704, c"CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED", c"peer access is already enabled"),
     (705, c"CUDA_ERROR_PEER_ACCESS_NOT_ENABLED", c"peer access has not been enabled"),
+    (801, c"CUDA_ERROR_NOT_SUPPORTED", c"operation not supported"),
     (802, c"CUDA_ERROR_SYSTEM_NOT_READY", c"system not yet initialized"),
     (803, c"CUDA_ERROR_SYSTEM_DRIVER_MISMATCH", c"system has unsupported display driver / cuda driver combination"),
     (999, c"CUDA_ERROR_UNKNOWN", c"unknown error"),

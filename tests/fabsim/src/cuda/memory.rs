@@ -12,7 +12,7 @@ use crate::sim::memory::{Access, Mode, REAL_BYTES_LIMIT};
 use crate::sim::{Kernel, Task};
 
 const CONTEXT_BYTES: u64 = 520 << 20;
-const PINNING_RATE: f64 = 2.1e9;
+pub const PINNING_RATE: f64 = 2.1e9;
 
 /// Publishes how much of `gpu` this process holds.
 pub(super) fn account(sim: &mut Sim, gpu: usize, has_context: bool) {
@@ -87,6 +87,9 @@ pub(super) fn release(sim: &mut Sim, start: u64, call: &str) -> Status {
     let buffer = sim.memory.live().find(|buffer| buffer.start == start).ok_or(INVALID_VALUE)?;
     if let Some(user) = buffer.pending_call(&sim.host) {
         reject(format_args!("{call} frees a buffer that {user} may still be using"));
+    }
+    if buffer.registrations > 0 {
+        reject(format_args!("{call} frees a buffer that is registered with an adapter"));
     }
     buffer.freed = true;
     // SAFETY: as above.

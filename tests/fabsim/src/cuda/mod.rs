@@ -2,6 +2,7 @@
 
 pub mod context;
 pub mod device;
+pub mod dma_buf;
 mod forward;
 pub mod memory;
 pub mod module;

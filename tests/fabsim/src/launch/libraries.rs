@@ -1,4 +1,4 @@
-//! The node's `libcuda.so.1`, `libnvidia-ml.so.1`, `libnccl.so.2` and preload.
+//! The node's `libcuda.so.1`, `libnvidia-ml.so.1`, `libnccl.so.2`, `libibverbs.so.1`, `libmlx5.so.1` and preload.
 //!
 //! Each is a stub that exports exactly the symbols of its version and jumps into `libfabsim.so`. So they share one
 //! state, an old version lacks the new symbols, and the launcher itself interposes nothing.
@@ -33,10 +33,13 @@ pub fn write(node: &Node) -> Result<PathBuf> {
     fs::write(folder.join(PRELOAD), stub(PRELOAD, Library::Libc, 0))?;
     let driver = (!node.has(Kind::NoDriver)).then(|| (node.library_version(), node.driver_branch()));
     let nccl = node.nccl().map(|version| (version.to_string(), version.code()));
+    let verbs = node.verbs_ports().next().map(|_| ("1.14.56.0".to_owned(), 0));
     for (soname, library, version) in [
         ("libcuda.so.1", Library::Cuda, &driver),
         ("libnvidia-ml.so.1", Library::Nvml, &driver),
         ("libnccl.so.2", Library::Nccl, &nccl),
+        ("libibverbs.so.1", Library::Verbs, &verbs),
+        ("libmlx5.so.1", Library::Mlx5, &verbs),
     ] {
         let bare = &soname[..soname.len() - 2];
         if let Some((text, number)) = version {

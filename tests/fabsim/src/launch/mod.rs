@@ -116,6 +116,7 @@ fn write_stats(nodes: &[Node]) -> Result<()> {
     let stats = serde_json::json!({
         "modelled_seconds": most(|shared| shared.total_time.load(SeqCst)) as f64 / 1e12,
         "gpu_seconds": most(|shared| shared.gpu_time.load(SeqCst)) as f64 / 1e12,
+        "registered_bytes": most(|shared| shared.registered_bytes.load(SeqCst)),
         "contexts": most(|shared| shared.contexts.load(SeqCst)),
     });
     fs::write(&path, format!("{stats}\n")).with_context(|| format!("FABSIM_STATS: {}", path.display()))

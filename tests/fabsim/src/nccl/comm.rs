@@ -85,6 +85,7 @@ pub fn step(stage: Stage, members: &[Member], rank: usize) -> Step {
         stage,
         gpus: Gpus::of(neighbours.clone().map(|member| member.gpu)),
         own: Gpus::of([own.gpu]),
+        nic: None,
         may_hang: members.len() > 1,
         single_process: neighbours.clone().any(shares_process),
     }

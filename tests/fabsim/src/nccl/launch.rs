@@ -7,12 +7,12 @@ use super::board::Tray;
 use super::comm::{Comm, step};
 use super::operation::{Contribution, Operation, Shape, are_idempotent};
 use super::plan::Transport;
-use super::{Bell, log, timing};
-use crate::node::Wire;
+use super::{Bell, cables, log, timing};
+use crate::node::{LOSSY_SPEED, Wire};
 use crate::process::{ignore_sigterm, kill_node, node};
 use crate::sim::memory::{Actor, Memory};
 use crate::sim::{Delay, Picoseconds, contents, seconds};
-use crate::spec::{Gpus, Kind, Stage};
+use crate::spec::{Gpus, Kind, Path, Stage};
 
 pub enum Progress {
     /// It has got further, and is worth asking again.
@@ -28,6 +28,7 @@ struct Header {
     start: Picoseconds,
     duration: Picoseconds,
     corrupts: bool,
+    lossy_ports: u64,
     /// How many launches in a row this post can stand for. A timed batch then costs the ranks one meeting.
     launches: usize,
 }
@@ -95,6 +96,11 @@ impl Launch {
         }
         let shapes: Vec<_> = self.operations.iter().map(|own| own.shape).collect();
         let gpus = self.gpus();
+        if let Some(port) = cables::dead_port(&comm.plan, gpus) {
+            comm.state().async_error.get_or_insert_with(|| cables::give_up(port));
+            return Progress::Waiting(None);
+        }
+        let lossy_ports = cables::lossy_ports(&comm.plan, gpus);
         let (duration, delays) = self.duration(&shapes, gpus, noise);
         let corrupts = node().faults_in_force(Kind::Corrupt).any(|(_, fault)| timing::is_hit(fault, &comm.plan, gpus));
         // Ranks agree on the size of a batch only if each of them hears from all.
@@ -106,7 +112,7 @@ impl Launch {
                 && *enqueued <= start + place * duration
         };
         let launches = 1 + behind.zip(1..).take_while(follows).count();
-        let header = Header { start: start.saturating_sub(comm.origin), duration, corrupts, launches };
+        let header = Header { start: start.saturating_sub(comm.origin), duration, corrupts, lossy_ports, launches };
         let mut cursor = tray.cursor();
         // SAFETY: the tray is this rank's, and every reader has cleared its address.
         unsafe {
@@ -135,7 +141,8 @@ impl Launch {
             kill_node(node);
         }
         let whole = step(Stage::Collective, &comm.members, comm.rank);
-        let mut on_nics = node.faults(Kind::Hang).filter(|fault| fault.nics.is_some());
+        let mut on_nics =
+            node.faults(Kind::Hang).filter(|fault| fault.nics.is_some() && fault.stage == Some(Stage::Collective));
         node.is_wedged(whole.gpus)
             || whole.hangs()
             || on_nics.any(|fault| timing::is_hit(fault, &comm.plan, whole.gpus))
@@ -146,6 +153,8 @@ impl Launch {
         let slowdowns = node.slowdowns().filter(|slow| timing::is_hit(slow.fault, &self.comm.plan, gpus));
         let (passing, lasting): (Vec<_>, Vec<_>) = slowdowns.partition(|slow| slow.fault.times.is_some());
         let cost = timing::cost(&self.comm, shapes).slowed(None, node.share_left(gpus) / noise);
+        let is_lossy = cables::lossy_ports(&self.comm.plan, gpus) != 0;
+        let cost = if is_lossy { cost.slowed(Some(Path::Net), LOSSY_SPEED) } else { cost };
         let cost = lasting.iter().fold(cost, |cost, slow| cost.slowed(slow.fault.path, slow.factor));
         let delays = passing.iter().map(|slow| {
             let time =
@@ -186,11 +195,12 @@ impl Launch {
         // SAFETY: each of these trays holds a post for this rank.
         let (headers, all): (Vec<_>, Vec<_>) =
             trays.clone().map(|(partner, tray)| unsafe { read_post(partner, tray) }).unzip();
-        let Header { start, duration, corrupts, launches } = headers.iter().fold(headers[0], |a, b| Header {
+        let Header { start, duration, corrupts, launches, .. } = headers.iter().fold(headers[0], |a, b| Header {
             start: a.start.max(b.start),
             duration: a.duration.max(b.duration),
             corrupts: a.corrupts || b.corrupts,
             launches: a.launches.min(b.launches),
+            ..a
         });
         let own = &all[all.partition_point(|other| other.rank < rank)];
         all.iter().for_each(|other| own.check_against(other));
@@ -211,6 +221,8 @@ impl Launch {
         state.meetings += 1;
         let bytes: u64 = self.operations.iter().map(|own| own.input.bytes.max(own.output.bytes)).sum();
         node().note_traffic(self.gpus(), Gpus::of([actor.gpu]), self.wire(), bytes * times);
+        let hosts = self.partners.iter().map(|&(partner, _)| comm.members[partner].node);
+        cables::count_losses(comm, hosts.zip(headers.iter().map(|header| header.lossy_ports)), bytes * times);
         let delays =
             self.delays.iter().flatten().map(|delay| Delay { time: delay.time * times as i64, ..*delay }).collect();
         Progress::Done { launches, end: comm.origin + start + duration * times, delays }

@@ -2,6 +2,7 @@
 
 pub mod api;
 mod board;
+mod cables;
 mod comm;
 mod efficiency;
 mod group;

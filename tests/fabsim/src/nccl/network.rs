@@ -133,7 +133,7 @@ fn verbs_ports(interface: &Interface) -> Option<Vec<&'static Port>> {
     if integer("NCCL_IB_DISABLE", 0) != 0 {
         return None;
     }
-    let mut ports: Vec<_> = node.ports.iter().filter(|port| port.nic.kind != NicKind::Slingshot).collect();
+    let mut ports: Vec<_> = node.verbs_ports().collect();
     if ports.is_empty() || node.has(Kind::NoNetPlugin) {
         log::info(INIT, "Failed to open libibverbs.so[.1]");
         return None;
@@ -158,10 +158,6 @@ fn verbs_ports(interface: &Interface) -> Option<Vec<&'static Port>> {
     Some(ports)
 }
 
-pub fn has_gpudirect(port: &Port) -> bool {
-    node().has_gpudirect() && !node().faults(Kind::NoGdr).any(|fault| fault.hits_nic(&port.nic.name))
-}
-
 impl Network {
     pub fn announce(&self) {
         let name = self.backend.name();
@@ -170,7 +166,7 @@ impl Network {
         }
         log::info(INIT, format_args!("Using network {name}"));
         for (index, port) in self.ports.iter().enumerate() {
-            let state = if has_gpudirect(port) { "Enabled" } else { "Disabled" };
+            let state = if node().port_has_gpudirect(port) { "Enabled" } else { "Disabled" };
             log::info(NET, format_args!("NET/{name} : GPU Direct RDMA {state} for HCA {index} '{}'", port.nic.name));
         }
     }

@@ -2,7 +2,7 @@
 
 use super::board::Member;
 use super::log::{self, GRAPH};
-use super::network::{Backend, Network, has_gpudirect};
+use super::network::{Backend, Network};
 use super::settings::{Choices, integer};
 use super::topology::{Distance, Topology};
 use super::{CUDA_ERROR, INVALID_USAGE, SYSTEM_ERROR, version};
@@ -254,7 +254,7 @@ fn rails(network: &Network, topology: &Topology, gpu: usize) -> Vec<Rail> {
         .map(|(index, &port)| Rail {
             index,
             port: Some(port),
-            is_direct: has_gpudirect(port) && distance(port) <= level,
+            is_direct: node.port_has_gpudirect(port) && distance(port) <= level,
         })
         .collect()
 }

@@ -6,7 +6,7 @@ use std::sync::Once;
 use super::comm::Comm;
 use super::init::Request;
 use super::log::{self, INIT};
-use super::network::{Network, bootstrap, has_gpudirect};
+use super::network::{Network, bootstrap};
 use super::plan::{Transport, uses_cumem};
 use super::settings::{announced, integer};
 use super::topology::Topology;
@@ -231,7 +231,7 @@ fn dump(comm: &Comm) -> String {
         }
     }
     for (index, port) in plan.network.ports.iter().enumerate() {
-        let (name, speed, gdr) = (&port.nic.name, port.nic.gbit * 1000, u8::from(has_gpudirect(port)));
+        let (name, speed, gdr) = (&port.nic.name, port.nic.gbit * 1000, u8::from(node.port_has_gpudirect(port)));
         let net = format!(
             "net name=\"{name}\" dev=\"{index}\" speed=\"{speed}\" port=\"1\" latency=\"0.000000\" maxconn=\"131072\" gdr=\"{gdr}\""
         );

@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use super::cables;
 use super::comm::Comm;
 use super::efficiency::{self, GIB, Pattern};
 use super::operation::{Function, Shape};
 use super::plan::{Plan, Rail, Transport};
-use crate::node::{Place, Port};
+use crate::node::Place;
 use crate::process::node;
 use crate::spec::{Fault, Gpus, Kind, Path};
 
@@ -39,7 +40,7 @@ impl Cost {
         let Self { inside, network, fixed } = self;
         match path {
             Some(Path::Peer) => Self { inside: inside / factor, ..self },
-            Some(Path::Net) => Self { network: network / factor, ..self },
+            Some(Path::Net | Path::Nic) => Self { network: network / factor, ..self },
             _ => Self { inside: inside / factor, network: network / factor, fixed: fixed / factor },
         }
     }
@@ -47,20 +48,14 @@ impl Cost {
 
 /// Whether a fault with a `path` affects a launch that involves `gpus` of this node.
 pub fn is_hit(fault: &Fault, plan: &Plan, gpus: Gpus) -> bool {
-    let mut ports = plan.exits.iter().filter(|(gpu, _)| gpus.has(*gpu)).filter_map(|(_, rail)| match rail.port {
-        None => node().ports.iter().find(|port| Some(port.pci) == plan.network.interface.pci),
-        port => port,
-    });
-    // The fault is in the wire, whichever of its functions it names.
-    let is_named = |port: &Port| {
-        node().ports.iter().any(|other| other.nic.wire() == port.nic.wire() && fault.names_nic(&other.nic.name))
-    };
-    let on_network = plan.uses(Transport::Net) && (fault.hits(gpus) || ports.any(is_named));
+    let is_named = cables::ports(plan, gpus).any(|port| node().names_wire(fault, port));
+    let on_network = is_named || (plan.uses(Transport::Net) && fault.hits(gpus));
     match fault.path {
         Some(Path::Host) => false,
         Some(Path::Peer) => fault.kind == Kind::Slow && (gpus.count() > 1 || plan.is_mnnvl) && fault.hits(gpus),
         // Where NVLink joins the nodes, it is their network.
         Some(Path::Net) => on_network || (plan.is_mnnvl && fault.hits(gpus)),
+        Some(Path::Nic) => on_network,
         Some(Path::Collective) | None => on_network || fault.hits(gpus),
     }
 }

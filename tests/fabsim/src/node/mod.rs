@@ -1,5 +1,6 @@
 //! One simulated node: its machine with the scenario's lasting faults applied.
 
+mod adapter;
 mod load;
 mod nvlink;
 mod pci;
@@ -14,6 +15,7 @@ use std::time::Duration;
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
+pub use adapter::LOSSY_SPEED;
 pub use load::Wire;
 pub use nvlink::{FarEnd, Link};
 pub use pci::{PciDevice, Role, speed_text};
@@ -61,6 +63,8 @@ pub struct Gpu {
 }
 
 pub struct Port {
+    /// Its place in the node's list.
+    pub index: usize,
     pub nic: Nic,
     pub pci: usize,
     pub up: bool,
@@ -106,6 +110,7 @@ impl Node {
             None => machine.is_for_data(nic),
         };
         let port = |nic: &Nic| Port {
+            index: 0,
             nic: nic.clone(),
             pci: pci.iter().position(|device| device.id == nic.bus).expect("every NIC is on the bus"),
             up: !faults(Kind::NicDown).any(|fault| takes_down(fault, nic)),
@@ -113,6 +118,7 @@ impl Node {
         };
         let mut ports: Vec<_> = machine.nics().map(port).collect();
         ports.sort_by_key(|port| (port.nic.name.len(), port.nic.name.clone()));
+        ports.iter_mut().enumerate().for_each(|(index, port)| port.index = index);
         let shared = Shared::open(&folder.join("counters"))?;
         Ok(Self { machine, scenario, host, started_ns, real_driver, folder: folder.into(), shared, pci, gpus, ports })
     }

@@ -13,6 +13,7 @@ pub enum Role {
     Gpu,
     NvSwitch,
     Nic,
+    DataDirect,
 }
 
 #[derive(Clone)]
@@ -167,7 +168,9 @@ fn endpoints(machine: &Machine, group: &PciGroup) -> Vec<PciDevice> {
         let ids = [vendor, nic.device_id.unwrap_or(device), vendor, 0x0073];
         nic.functions().map(move |id| endpoint(id, Role::Nic, ids, class, group.generation, width))
     });
-    let mut all: Vec<_> = gpus.chain(switches).chain(nics).collect();
+    let direct_ids = [0x15b3, 0x2100, 0x15b3, 0x0073];
+    let direct = group.data_direct.iter().map(|it| endpoint(it.bus, Role::DataDirect, direct_ids, 0x080100, 6, 16));
+    let mut all: Vec<_> = gpus.chain(switches).chain(nics).chain(direct).collect();
     all.sort_by_key(|device| device.id);
     all
 }

@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU64};
 
 use crate::os::Mapping;
-use crate::spec::{MAX_FAULTS, MAX_GPUS};
+use crate::spec::{MAX_FAULTS, MAX_GPUS, MAX_NICS};
 
 #[repr(C)]
 pub struct Counters {
@@ -20,6 +20,9 @@ pub struct Counters {
     /// Real time under load.
     pub load_ns: AtomicU64,
     pub last_load_ns: AtomicU64,
+    /// The most that a process had registered with one adapter at once.
+    pub registered_bytes: AtomicU64,
+    pub ports: [PortCounters; MAX_NICS],
     pub gpus: [GpuCounters; MAX_GPUS],
     pub faults: [FaultCounters; MAX_FAULTS],
     processes: [Process; 256],
@@ -31,6 +34,15 @@ pub struct GpuCounters {
     pub pcie_bytes: AtomicU64,
     pub last_load_ns: AtomicU64,
     pub wedged: AtomicBool,
+}
+
+#[repr(C)]
+pub struct PortCounters {
+    /// Traffic on connections that lose packets.
+    pub lossy_bytes_requested: AtomicU64,
+    pub lossy_bytes_answered: AtomicU64,
+    /// Requests whose retries ran out.
+    pub timeouts: AtomicU64,
 }
 
 #[repr(C)]

@@ -158,6 +158,13 @@ pub fn flip_one_bit(runs: &mut Vec<Run>) {
     }
 }
 
+/// Inverts the bits of `mask` in the byte at `at`.
+pub fn flip_bits(runs: &mut Vec<Run>, at: u64, mask: u8) {
+    if let Some(&byte) = slice(runs, at, 1).first() {
+        overwrite(runs, at, &[Run { flip: byte.flip ^ mask, ..byte }]);
+    }
+}
+
 /// Only the inputs of every rank, at the same positions and for this very reduction, give its result.
 pub fn reduce(inputs: &[Vec<Run>], dtype: u32, op: u32) -> Vec<Run> {
     if let [only] = inputs {

@@ -2,6 +2,7 @@
 
 use super::contents::{self, Run};
 use super::memory::{Access, Actor, Memory, Mode, REAL_BYTES_LIMIT, read_host, write_host};
+use super::sharing::fair_rates;
 use super::{Delay, Picoseconds, Sim, Task, seconds};
 use crate::node::{Place, Resource, Route};
 use crate::process::{Step, ignore_sigterm, node, reject};
@@ -154,8 +155,9 @@ pub(super) fn share_links(flows: &mut [Flow], time: Picoseconds) -> Picoseconds 
     let time = time.max(flows.iter().map(|flow| flow.start).min().unwrap_or(0));
     let next_start = flows.iter().map(|flow| flow.start).filter(|&start| start > time).min();
     let mut running: Vec<_> = flows.iter_mut().filter(|flow| flow.start <= time).collect();
+    let demands: Vec<_> = running.iter().map(|flow| (flow.resources.as_slice(), flow.limit)).collect();
     let rates: Vec<_> =
-        fair_rates(&running).iter().zip(&running).map(|(rate, flow)| rate * flow.speed / 1e12).collect();
+        fair_rates(&demands).iter().zip(&running).map(|(rate, flow)| rate * flow.speed / 1e12).collect();
     let time_left = |flow: &Flow, rate: f64| (flow.bytes_left / rate).ceil() as Picoseconds;
     let steps = running.iter().zip(&rates).map(|(flow, &rate)| time_left(flow, rate));
     let step = steps.chain(next_start.map(|start| start - time)).min().unwrap_or(0);
@@ -163,40 +165,4 @@ pub(super) fn share_links(flows: &mut [Flow], time: Picoseconds) -> Picoseconds 
         flow.bytes_left = if time_left(flow, rate) <= step { 0.0 } else { flow.bytes_left - rate * step as f64 };
     }
     time + step
-}
-
-/// Max-min fairness: the flows at the tightest resource split it, and the others share what is left.
-fn fair_rates(flows: &[&mut Flow]) -> Vec<f64> {
-    struct Pool {
-        resource: Resource,
-        left: f64,
-        waiting: f64,
-    }
-    let mut pools: Vec<Pool> = Vec::new();
-    let mut join = |&(resource, left): &(Resource, f64)| {
-        let index = pools.iter().position(|pool| pool.resource == resource).unwrap_or(pools.len());
-        if index == pools.len() {
-            pools.push(Pool { resource, left, waiting: 0.0 });
-        }
-        pools[index].waiting += 1.0;
-        index
-    };
-    let uses: Vec<Vec<usize>> = flows.iter().map(|flow| flow.resources.iter().map(&mut join).collect()).collect();
-    let mut rates = vec![0.0; flows.len()];
-    let mut unsettled: Vec<_> = (0..flows.len()).collect();
-    while !unsettled.is_empty() {
-        for &flow in &unsettled {
-            rates[flow] = uses[flow]
-                .iter()
-                .fold(flows[flow].limit, |least, &pool| least.min(pools[pool].left / pools[pool].waiting));
-        }
-        let lowest = unsettled.iter().fold(f64::MAX, |least, &flow| least.min(rates[flow]));
-        for flow in unsettled.extract_if(.., |flow| rates[*flow] <= lowest) {
-            for &pool in &uses[flow] {
-                pools[pool].left -= lowest;
-                pools[pool].waiting -= 1.0;
-            }
-        }
-    }
-    rates
 }

@@ -47,6 +47,10 @@ pub struct Buffer {
     /// The GPU whose context made it.
     pub owner: usize,
     pub freed: bool,
+    /// The adapters' memory regions in it.
+    pub registrations: usize,
+    /// RDMA writes that the GPU may not see yet.
+    pub unflushed: Vec<Access>,
     runs: Vec<Run>,
     /// What a GPU whose writes were dropped believes the buffer to hold.
     belief: Option<(usize, Vec<Run>)>,
@@ -61,6 +65,23 @@ impl Buffer {
 
     pub fn pending_call(&self, host: &Knowledge) -> Option<&'static str> {
         self.pending.iter().find(|(_, stamp, _)| !host.covers(*stamp)).map(|(.., call)| *call)
+    }
+
+    /// Work that the host has not waited for, and that an adapter's `access` would race with.
+    pub fn conflicting_call(&self, access: &Access, host: &Knowledge) -> Option<&'static str> {
+        let conflicts =
+            |other: &Access| other.overlaps(access) && (other.mode, access.mode) != (Mode::Read, Mode::Read);
+        self.pending.iter().find(|(other, stamp, _)| conflicts(other) && !host.covers(*stamp)).map(|(.., call)| *call)
+    }
+
+    pub fn read_by_adapter(&self, address: u64, bytes: u64) -> Vec<Run> {
+        contents::slice(&self.runs, address - self.start, bytes)
+    }
+
+    pub fn write(&mut self, address: u64, runs: &[Run]) {
+        for view in [&mut self.runs].into_iter().chain(self.belief.as_mut().map(|(_, runs)| runs)) {
+            contents::overwrite(view, address - self.start, runs);
+        }
     }
 }
 
@@ -105,7 +126,18 @@ impl Memory {
         let runs = vec![Run::filled(UNINITIALISED, bytes)];
         self.buffers.insert(
             start,
-            Buffer { start, bytes, place, owner, freed: false, runs, belief: None, pending: Vec::new() },
+            Buffer {
+                start,
+                bytes,
+                place,
+                owner,
+                freed: false,
+                registrations: 0,
+                unflushed: Vec::new(),
+                runs,
+                belief: None,
+                pending: Vec::new(),
+            },
         );
     }
 
@@ -140,7 +172,7 @@ impl Memory {
             .unwrap_or_else(|| reject(format_args!("{call}: {address:#x} is neither device nor pinned memory")))
     }
 
-    fn buffer_mut(&mut self, address: u64) -> &mut Buffer {
+    pub fn buffer_mut(&mut self, address: u64) -> &mut Buffer {
         self.buffers.range_mut(..=address).next_back().expect("the address was checked when the work was enqueued").1
     }
 
@@ -151,6 +183,9 @@ impl Memory {
         }
         self.buffer(access.address, access.bytes, call);
         let buffer = self.buffer_mut(access.address);
+        if access.mode == Mode::Read && buffer.unflushed.iter().any(|written| written.overlaps(&access)) {
+            reject(format_args!("{call} reads what an RDMA write brought, before an RDMA read has flushed it"));
+        }
         buffer.pending.retain(|(_, stamp, _)| !host.covers(*stamp));
         let mut is_untouched = true;
         for (earlier, earlier_stamp, earlier_call) in
@@ -210,9 +245,7 @@ impl Memory {
         if buffer.holds_real_bytes() {
             return self.unseen.push((by.stamp, address, contents::to_bytes(runs)));
         }
-        for view in [&mut buffer.runs].into_iter().chain(buffer.belief.as_mut().map(|(_, runs)| runs)) {
-            contents::overwrite(view, address - buffer.start, runs);
-        }
+        buffer.write(address, runs);
     }
 
     /// A write that only the writer will ever read back.

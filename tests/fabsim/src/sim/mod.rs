@@ -7,6 +7,7 @@ mod copy;
 mod engine;
 mod kernel;
 pub mod memory;
+pub mod sharing;
 mod wait;
 
 use std::collections::VecDeque;

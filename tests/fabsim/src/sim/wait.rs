@@ -1,10 +1,11 @@
 //! How the host waits: by doing the work, and by sleeping when it depends on someone else.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use super::{Mark, sim};
 use crate::nccl::Bell;
+use crate::os::now_ns;
 
 pub enum Blocker {
     /// Another thread or the timeout has to open it.
@@ -18,10 +19,10 @@ pub fn wait_for(mark: &Arc<Mark>) {
 
 /// Works on for a moment while other ranks answer, so that a caller who polls slowly is not held to one step a poll.
 pub fn is_done(mark: &Arc<Mark>) -> bool {
-    work_until(mark, Some(Instant::now() + Duration::from_millis(10)))
+    work_until(mark, Some(now_ns() + 10_000_000))
 }
 
-fn work_until(mark: &Mark, deadline: Option<Instant>) -> bool {
+fn work_until(mark: &Mark, deadline_ns: Option<u64>) -> bool {
     const LONGEST_PAUSE: Duration = Duration::from_millis(20);
     let mut pause = Duration::from_micros(100);
     loop {
@@ -36,13 +37,13 @@ fn work_until(mark: &Mark, deadline: Option<Instant>) -> bool {
             return true;
         }
         drop(sim);
-        let left = deadline.map_or(LONGEST_PAUSE, |deadline| deadline.saturating_duration_since(Instant::now()));
+        let left = deadline_ns.map_or(LONGEST_PAUSE, |end| Duration::from_nanos(end.saturating_sub(now_ns())));
         match &blocker {
             _ if left.is_zero() => return false,
             Some(Blocker::Rank(bell)) => bell.wait(left),
             _ => std::thread::sleep(pause),
         }
-        if deadline.is_some() && !matches!(blocker, Some(Blocker::Rank(_))) {
+        if deadline_ns.is_some() && !matches!(blocker, Some(Blocker::Rank(_))) {
             return false;
         }
         pause = (pause * 2).min(LONGEST_PAUSE);

@@ -38,6 +38,13 @@ pub enum Kind {
     NicUnopenable,
     NoNetPlugin,
     NoGdr,
+    NoVerbs,
+    BlackHole,
+    PacketLoss,
+    SmallSwitchMtu,
+    IsolatedRails,
+    GdrBlocked,
+    SaturatedCounters,
     Software,
     Absent,
     Dies,
@@ -50,6 +57,7 @@ pub enum Path {
     Host,
     Collective,
     Net,
+    Nic,
 }
 
 #[derive(Clone, Copy, PartialEq, Deserialize, Serialize)]
@@ -61,6 +69,7 @@ pub enum Stage {
     NcclInit,
     Collective,
     Teardown,
+    Rdma,
 }
 
 #[derive(Clone, Copy, PartialEq, Deserialize, Serialize)]
@@ -121,7 +130,7 @@ impl Kind {
             Self::Slow => (&["path", "factor"], &["gpus", "pair", "nics", "times", "after"]),
             Self::Corrupt => (&["path"], &["gpus", "pair", "nics", "after"]),
             Self::Hang => (&["in"], &["gpus", "pair", "nics", "unless", "layout", "wedges"]),
-            Self::Crash => (&["in"], &["gpus", "pair"]),
+            Self::Crash => (&["in"], &["gpus", "pair", "nics"]),
             Self::NvlinkDown => (&[], &["gpus", "pair", "links"]),
             Self::NvlinkErrors | Self::PcieErrors => (&[], &["gpus", "pair", "when"]),
             Self::PcieLink => (&[], &["gpus", "pair", "nics", "width", "gen", "at"]),
@@ -129,6 +138,9 @@ impl Kind {
             Self::NoPeerAccess | Self::DropWrites | Self::Acs | Self::Iommu => (&[], &["gpus", "pair"]),
             Self::FabricStatus | Self::GpuLost | Self::Busy => (&[], &["gpus", "pair"]),
             Self::NicDown | Self::NoGdr => (&[], &["nics"]),
+            Self::BlackHole | Self::PacketLoss | Self::SmallSwitchMtu | Self::SaturatedCounters => (&[], &["nics"]),
+            Self::GdrBlocked => (&[], &["gpus", "nics"]),
+            Self::NoVerbs | Self::IsolatedRails => (&[], &[]),
             Self::NicUnopenable => (&["nics"], &[]),
             Self::HostLoad => (&["factor"], &[]),
             Self::FabricRegistering => (&["for"], &[]),
@@ -202,10 +214,25 @@ impl Fault {
         self.delay().and(self.duration())?;
         // A fault that could change nothing would make its test pass for the wrong reason.
         let nvlink = machine.nvlink.as_ref();
+        let has_verbs = machine.nics().any(|nic| nic.kind != NicKind::Slingshot);
         match self.kind {
-            Kind::Hang if self.nics.is_some() => {
-                ensure!(self.stage == Some(Stage::Collective), "only a collective can hang on `nics`")
+            Kind::Hang | Kind::Crash if self.stage == Some(Stage::Rdma) => {
+                ensure!(has_verbs, "the machine has no verbs device")
             }
+            Kind::Hang if self.nics.is_some() => {
+                ensure!(self.stage == Some(Stage::Collective), "only a collective or `rdma` can hang on `nics`")
+            }
+            Kind::Crash => ensure!(self.nics.is_none(), "only `rdma` can crash on `nics`"),
+            Kind::Slow | Kind::Corrupt if self.path == Some(Path::Nic) => {
+                ensure!(machine.nics().next().is_some(), "the machine has no NIC")
+            }
+            Kind::BlackHole
+            | Kind::PacketLoss
+            | Kind::SmallSwitchMtu
+            | Kind::IsolatedRails
+            | Kind::NoVerbs
+            | Kind::GdrBlocked
+            | Kind::SaturatedCounters => ensure!(has_verbs, "the machine has no verbs device"),
             Kind::NicDown if self.nics.is_none() => {
                 ensure!(machine.nics().any(|nic| machine.is_for_data(nic)), "the machine has no data port")
             }

@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::{BusId, CpuList, MAX_GPUS, Version};
+use super::{BusId, CpuList, MAX_GPUS, MAX_NICS, Version};
 
 /// The name and the text of each file in `fixtures/machines`.
 pub const MACHINES: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/machines.rs"));
@@ -146,6 +146,16 @@ pub struct PciGroup {
     pub nvswitches: Vec<BusId>,
     #[serde(default)]
     pub nics: Vec<Nic>,
+    #[serde(default)]
+    pub data_direct: Vec<DataDirect>,
+}
+
+/// An adapter's second PCI function, which lies beside a GPU.
+#[derive(Clone, Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
+pub struct DataDirect {
+    pub nic: String,
+    pub bus: BusId,
 }
 
 #[derive(Clone, Deserialize, Serialize)]
@@ -250,6 +260,10 @@ impl Machine {
         }
         let is_permutation = |minors: &Vec<_>| minors.len() == gpus && (0..gpus).all(|gpu| minors.contains(&gpu));
         ensure!(self.gpu.minors.as_ref().is_none_or(is_permutation), "`minors` must have each GPU's index once");
+        ensure!(self.nics().count() <= MAX_NICS, "a machine has at most {MAX_NICS} NICs");
+        for function in self.pci.iter().flat_map(|group| &group.data_direct) {
+            ensure!(self.nics().any(|nic| nic.name == function.nic), "`data_direct` names a missing NIC");
+        }
         for nic in self.nics() {
             let owns_wire = |other: &Nic| other.name == nic.wire() && other.physfn.is_none();
             ensure!(self.nics().any(owns_wire), "{}: `physfn` names no physical function", nic.name);

@@ -11,6 +11,7 @@ pub use scenario::{Limits, Scenario};
 pub use values::{BusId, CpuList, Gpus, MAX_GPUS, Version, mix};
 
 pub const MAX_FAULTS: usize = 32;
+pub const MAX_NICS: usize = 64;
 
 fn read_toml<T: serde::de::DeserializeOwned>(path: &std::path::Path) -> anyhow::Result<T> {
     Ok(toml::from_str(&std::fs::read_to_string(path)?)?)

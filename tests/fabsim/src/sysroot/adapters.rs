@@ -3,18 +3,10 @@
 use std::io;
 
 use super::network::class_entry;
-use super::{Tree, pci};
+use super::{Tree, pci, port_counters, product_data};
 use crate::node::{Node, Port};
-use crate::spec::{NicKind, mix};
+use crate::spec::{Kind, NicKind};
 
-const ERROR_COUNTERS: [&str; 6] = [
-    "symbol_error",
-    "link_downed",
-    "link_error_recovery",
-    "port_rcv_errors",
-    "port_xmit_discards",
-    "local_link_integrity_errors",
-];
 const PLANES: u32 = 4;
 
 pub fn write(node: &Node, tree: &mut Tree) -> io::Result<()> {
@@ -34,9 +26,11 @@ pub fn write(node: &Node, tree: &mut Tree) -> io::Result<()> {
         let verbs = format!("uverbs{index}");
         let path = class_entry(tree, "infiniband_verbs", &device, &verbs)?;
         tree.attributes(&path, &[("ibdev", &port.nic.name), ("dev", &format!("231:{}", 192 + index))])?;
-        tree.folder("/dev/infiniband")?;
-        if port.can_open {
-            tree.file(&format!("/dev/infiniband/{verbs}"), "")?;
+        if !node.has(Kind::NoVerbs) {
+            tree.folder("/dev/infiniband")?;
+            if port.can_open {
+                tree.file(&format!("/dev/infiniband/{verbs}"), "")?;
+            }
         }
         virtual_functions(node, tree, port)?;
     }
@@ -60,12 +54,17 @@ fn virtual_functions(node: &Node, tree: &mut Tree, port: &Port) -> io::Result<()
 /// Its `ports` divide the wire's lanes among them.
 fn rdma_device(node: &Node, tree: &mut Tree, port: &Port, name: &str, ports: u32) -> io::Result<()> {
     let path = class_entry(tree, "infiniband", &pci::folder(node, port.pci), name)?;
-    let hex = format!("{:016x}", mix(&[node.host.into(), port.nic.bus.number()]));
-    let guid = [0, 4, 8, 12].map(|at| &hex[at..at + 4]).join(":");
     let model = format!("MT{}", node.pci[port.pci].ids[1]);
     tree.attributes(
         &path,
-        &[("node_guid", &guid), ("fw_ver", &"28.43.2026"), ("hca_type", &model), ("node_type", &"1: CA")],
+        &[
+            ("node_guid", &in_groups(&node.guid(port).to_be_bytes())),
+            ("sys_image_guid", &in_groups(&node.card_guid(port).to_be_bytes())),
+            ("board_id", &product_data::model(node, port).1),
+            ("fw_ver", &"28.43.2026"),
+            ("hca_type", &model),
+            ("node_type", &"1: CA"),
+        ],
     )?;
     let (lanes, speed) = match port.nic.gbit {
         ..=25 => (1, "EDR"),
@@ -78,11 +77,16 @@ fn rdma_device(node: &Node, tree: &mut Tree, port: &Port, name: &str, ports: u32
         true => format!("{} Gb/sec ({}X {speed})", port.nic.gbit / ports, lanes / ports),
         false => "10 Gb/sec (4X SDR)".into(),
     };
-    (1..=ports).try_for_each(|number| rdma_port(node, tree, &format!("{path}/ports/{number}"), port, &rate, &guid))
+    (1..=ports).try_for_each(|number| rdma_port(node, tree, &format!("{path}/ports/{number}"), port, &rate))
 }
 
-fn rdma_port(node: &Node, tree: &mut Tree, path: &str, port: &Port, rate: &str, guid: &str) -> io::Result<()> {
-    let is_roce = port.nic.kind == NicKind::Roce;
+/// As the kernel prints a GUID or a GID.
+fn in_groups(bytes: &[u8]) -> String {
+    bytes.chunks(2).map(|pair| format!("{:02x}{:02x}", pair[0], pair[1])).collect::<Vec<_>>().join(":")
+}
+
+fn rdma_port(node: &Node, tree: &mut Tree, path: &str, port: &Port, rate: &str) -> io::Result<()> {
+    let is_roce = port.is_roce();
     tree.attributes(
         path,
         &[
@@ -98,28 +102,14 @@ fn rdma_port(node: &Node, tree: &mut Tree, path: &str, port: &Port, rate: &str, 
                 },
             ),
             ("rate", &rate),
+            ("lid", &format!("{:#x}", node.lid(port))),
             ("link_layer", &if is_roce { "Ethernet" } else { "InfiniBand" }),
         ],
     )?;
-    let counters = format!("{path}/counters");
-    // Waiting to send is congestion, which healthy ports have.
-    tree.attributes(
-        &counters,
-        &[("port_xmit_wait", &90_417), ("port_xmit_data", &7_340_032), ("port_rcv_data", &7_340_032)],
-    )?;
-    ERROR_COUNTERS.iter().try_for_each(|name| tree.file(&format!("{counters}/{name}"), "0\n"))?;
+    port_counters::write(node, tree, path, port)?;
     let interface = port.nic.interface.as_ref().filter(|_| is_roce);
-    let mut gids = vec![(format!("fe80:0000:0000:0000:{guid}"), "IB/RoCE v1")];
-    if is_roce {
-        gids.push((gids[0].0.clone(), "RoCE v2"));
-        for interface in node.interfaces().iter().filter(|interface| interface.pci == Some(port.pci)) {
-            let bits = interface.address.to_bits();
-            let gid = format!("0000:0000:0000:0000:0000:ffff:{:04x}:{:04x}", bits >> 16, bits & 0xffff);
-            gids.extend([(gid.clone(), "IB/RoCE v1"), (gid, "RoCE v2")]);
-        }
-    }
-    for (index, (gid, kind)) in gids.iter().enumerate() {
-        tree.attributes(&format!("{path}/gids"), &[(&index.to_string(), gid)])?;
+    for (index, (gid, kind)) in node.gids(port).iter().enumerate() {
+        tree.attributes(&format!("{path}/gids"), &[(&index.to_string(), &in_groups(&gid.octets()))])?;
         tree.attributes(&format!("{path}/gid_attrs/types"), &[(&index.to_string(), kind)])?;
         if let Some(interface) = interface {
             tree.attributes(&format!("{path}/gid_attrs/ndevs"), &[(&index.to_string(), interface)])?;

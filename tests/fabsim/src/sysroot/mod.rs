@@ -6,6 +6,8 @@ mod driver;
 mod kernel_log;
 mod network;
 mod pci;
+mod port_counters;
+mod product_data;
 mod system;
 mod tree;
 
@@ -15,7 +17,8 @@ use anyhow::{Context, Result};
 
 pub use cpu_time::refresh_cpu_times;
 pub use kernel_log::log_xid;
-pub use pci::{refresh_link_speed, refresh_pcie_errors};
+pub use pci::{folder as pci_folder, refresh_link_speed, refresh_pcie_errors};
+pub use port_counters::refresh_transport_errors;
 pub use system::shm_bytes;
 
 use crate::node::Node;

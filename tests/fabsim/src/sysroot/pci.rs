@@ -2,9 +2,10 @@
 
 use std::{fs, io};
 
+use super::product_data;
 use super::tree::{Tree, replace};
 use crate::node::{Node, PciDevice, Role, speed_text};
-use crate::spec::{Kind, NicKind};
+use crate::spec::Kind;
 
 const UNCORRECTABLE_ERRORS: &str = "Undefined 0\nDLP 0\nSDES 0\nTLP 0\nFCP 0\nCmpltTO 0\nCmpltAbrt 0\nUnxCmplt 0\nRxOF 0\n\
     MalfTLP 0\nECRC 0\nUnsupReq 0\nACSViol 0\nUncorrIntErr 0\nBlockedTLP 0\nAtomicOpBlocked 0\nTLPBlockedErr 0\nPoisonTLPBlocked 0\n";
@@ -70,9 +71,7 @@ pub fn write(node: &Node, tree: &mut Tree) -> io::Result<()> {
         }
     }
     for port in node.ports.iter().filter(|_| !node.scenario.unprivileged) {
-        // Only some functions of a management card carry its mark.
-        let marked = port.nic.kind == NicKind::SwitchManagement && port.nic.bus.function < 2;
-        tree.file(&format!("{}/vpd", folder(node, port.pci)), product_data(marked))?;
+        tree.file(&format!("{}/vpd", folder(node, port.pci)), product_data::bytes(node, port))?;
     }
     Ok(())
 }
@@ -87,6 +86,7 @@ fn driver(node: &Node, device: &PciDevice) -> Option<&'static str> {
         Role::Gpu => Some("nvidia"),
         Role::NvSwitch => Some("nvidia-nvswitch"),
         Role::Nic => Some(if device.ids[0] == 0x15b3 { "mlx5_core" } else { "cxi_ss1" }),
+        Role::DataDirect => Some("mlx5_ib"),
         _ => Some("pcieport"),
     }
 }
@@ -97,20 +97,6 @@ fn correctable_errors(count: u64) -> String {
     format!(
         "RxErr 0\nBadTLP {bad}\nBadDLLP 0\nRollover 0\nTimeout {timeouts}\nNonFatalErr 0\nCorrIntErr 0\nHeaderOF 0\nTOTAL_ERR_COR {count}\n"
     )
-}
-
-fn product_data(switch_management: bool) -> Vec<u8> {
-    let name = b"Network adapter";
-    let model: &[u8] =
-        if switch_management { b"MLX:MN=MLNX:SMDL=SW_MNG:MODL=C7010Z" } else { b"MLX:MN=MLNX:MODL=CX755106A" };
-    [
-        &[0x82, name.len() as u8, 0],
-        &name[..],
-        &[0x90, model.len() as u8 + 3, 0, b'V', b'A', model.len() as u8],
-        model,
-        &[0x78],
-    ]
-    .concat()
 }
 
 fn config_space(node: &Node, index: usize) -> Vec<u8> {

@@ -14,6 +14,8 @@ pub fn symbol(name: &str) -> *mut c_void {
     let library = match &name[..2] {
         "cu" => c"libcuda.so.1",
         "nc" => c"libnccl.so.2",
+        "ib" => c"libibverbs.so.1",
+        "ml" => c"libmlx5.so.1",
         _ => c"libnvidia-ml.so.1",
     };
     let library = unsafe { libc::dlopen(library.as_ptr(), libc::RTLD_NOW) };

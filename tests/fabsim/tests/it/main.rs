@@ -10,3 +10,7 @@ mod published;
 mod rejections;
 mod support;
 mod system;
+mod verbs;
+mod verbs_client;
+mod verbs_errors;
+mod verbs_gpu;

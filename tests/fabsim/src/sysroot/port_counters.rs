@@ -1,0 +1,58 @@
+//! A port's `counters` and `hw_counters`.
+
+use std::sync::atomic::Ordering::SeqCst;
+use std::{fs, io};
+
+use super::tree::{Tree, replace};
+use crate::node::{Node, Port};
+use crate::spec::Kind;
+
+const QUIET_COUNTERS: [&str; 4] =
+    ["link_error_recovery", "port_rcv_errors", "port_xmit_discards", "local_link_integrity_errors"];
+const QUIET_HW_COUNTERS: [&str; 4] =
+    ["rx_icrc_encapsulated", "np_ecn_marked_roce_packets", "np_cnp_sent", "rp_cnp_handled"];
+/// A lossy cable drops one packet of 4 KiB in a hundred.
+const BYTES_PER_LOSS: u64 = 100 * 4096;
+
+pub fn write(node: &Node, tree: &mut Tree, path: &str, port: &Port) -> io::Result<()> {
+    let is_saturated = node.wire_has(port, Kind::SaturatedCounters);
+    let counters = format!("{path}/counters");
+    tree.attributes(
+        &counters,
+        &[
+            ("symbol_error", &if is_saturated { u16::MAX } else { 0 }),
+            ("link_downed", &if is_saturated { u8::MAX } else { 0 }),
+            // Waiting to send is congestion, which healthy ports have.
+            ("port_xmit_wait", &90_417),
+            ("port_xmit_data", &7_340_032),
+            ("port_rcv_data", &7_340_032),
+        ],
+    )?;
+    QUIET_COUNTERS.iter().try_for_each(|name| tree.file(&format!("{counters}/{name}"), "0\n"))?;
+    tree.folder(&format!("{path}/hw_counters"))?;
+    let mut names = QUIET_HW_COUNTERS.into_iter().chain(transport_errors(node, port).map(|(name, _)| name));
+    names.try_for_each(|name| tree.file(&format!("{path}/hw_counters/{name}"), "0\n"))
+}
+
+fn transport_errors(node: &Node, port: &Port) -> [(&'static str, u64); 5] {
+    let counters = &node.shared.ports[port.index];
+    let (lost, timeouts) =
+        (counters.lossy_bytes_requested.load(SeqCst).div_ceil(BYTES_PER_LOSS), counters.timeouts.load(SeqCst));
+    [
+        ("packet_seq_err", lost),
+        // Most losses show as a gap in the sequence before any timer runs out.
+        ("local_ack_timeout_err", lost.div_ceil(16) + timeouts),
+        ("roce_adp_retrans", lost.div_ceil(4)),
+        ("out_of_sequence", counters.lossy_bytes_answered.load(SeqCst).div_ceil(BYTES_PER_LOSS)),
+        ("req_transport_retries_exceeded", timeouts),
+    ]
+}
+
+pub fn refresh_transport_errors(node: &Node, port: &Port) -> io::Result<()> {
+    let folder = node.file(&format!("/sys/class/infiniband/{}/ports/1/hw_counters", port.nic.name));
+    // Without the lock, an older value could replace a newer one.
+    let lock = fs::File::open(&folder)?;
+    lock.lock()?;
+    let mut risen = transport_errors(node, port).into_iter().filter(|(_, count)| *count > 0);
+    risen.try_for_each(|(name, count)| replace(&folder.join(name), &format!("{count}\n")))
+}
