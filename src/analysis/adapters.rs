@@ -46,10 +46,6 @@ pub fn takes_hca_list(kind: NicKind) -> bool {
     !matches!(kind, NicKind::Efa | NicKind::Slingshot)
 }
 
-pub fn port_name(name: &str, port: u32) -> String {
-    if port > 1 { format!("{name}:{port}") } else { name.into() }
-}
-
 /// Whether a PCIe switch joins the two, so that traffic between them stays off the CPU.
 pub fn is_near(facts: &Facts, gpu: &Gpu, nic: &Nic) -> bool {
     closeness(facts, gpu, nic).bridges > 0
@@ -62,16 +58,25 @@ struct Closeness {
 }
 
 fn closeness(facts: &Facts, gpu: &Gpu, nic: &Nic) -> Closeness {
-    let path = |bus_id: Option<BusId>| bus_id.map(|bus_id| facts.pci_path(bus_id)).unwrap_or_default();
-    let (gpu_path, nic_path) = (path(gpu.bus_id), path(nic.bus_id));
-    let bridges = gpu_path.iter().filter(|above| nic_path.iter().any(|other| other.bus_id == above.bus_id)).count();
-    let numa_node = nic_path.first().and_then(|device| device.numa_node);
+    let bridges = shared_bridges(facts, gpu.bus_id, nic.bus_id);
+    let numa_node = nic.bus_id.and_then(|bus_id| facts.pci_device(bus_id)?.numa_node);
     Closeness { bridges, same_numa_node: numa_node.is_some() && numa_node == gpu.numa_node }
+}
+
+/// How many bridges stand above both devices.
+pub fn shared_bridges(facts: &Facts, a: Option<BusId>, b: Option<BusId>) -> usize {
+    let [ours, theirs] = [a, b].map(|bus_id| bus_id.map(|bus_id| facts.pci_path(bus_id)).unwrap_or_default());
+    ours.iter().filter(|above| theirs.iter().any(|other| other.bus_id == above.bus_id)).count()
+}
+
+/// The working ports that are meant for traffic between GPUs.
+pub fn fabric_ports<'a>(facts: &'a Facts, gpus: &[&Sourced<Gpu>]) -> Vec<&'a Nic> {
+    without_stray_ports(facts, gpus, working_ports(facts))
 }
 
 /// Shares the working ports out among the GPUs that are closest to them. Each port and GPU is in one rail at most.
 pub fn rails(facts: &Facts, gpus: &[&Sourced<Gpu>]) -> Vec<Rail> {
-    let ports = without_stray_ports(facts, gpus, working_ports(facts));
+    let ports = fabric_ports(facts, gpus);
     let mut groups: BTreeMap<(Reverse<Closeness>, Vec<usize>), Vec<GpuIndex>> = BTreeMap::new();
     for gpu in gpus {
         let distances: Vec<_> = ports.iter().map(|nic| closeness(facts, gpu, nic)).collect();

@@ -31,6 +31,10 @@ pub enum Class {
     #[strum(serialize = "c2c")]
     C2c,
     Net,
+    /// RDMA that stays inside one adapter.
+    Loopback,
+    /// RDMA between two adapters.
+    Wire,
 }
 
 /// Each floor is a fraction of the links' raw rate.
@@ -48,7 +52,8 @@ impl Class {
         match self {
             Self::PcieHost | Self::PcieHostInVm | Self::HostBidir | Self::C2c => TrafficPath::Host,
             Self::NvlinkColl | Self::NvlinkPairwise | Self::PcieNccl => TrafficPath::Collective,
-            Self::Net => TrafficPath::Net,
+            Self::Net | Self::Wire => TrafficPath::Net,
+            Self::Loopback => TrafficPath::Nic,
             _ => TrafficPath::Peer,
         }
     }
@@ -79,6 +84,8 @@ impl Class {
             Self::HostBidir => (0.65, 0.25, None),
             Self::C2c => (0.75, 0.35, None),
             Self::Net => (0.90, 0.70, Some(0.45)),
+            Self::Loopback => (0.94, 0.70, Some(0.25)),
+            Self::Wire => (0.94, 0.80, Some(0.56)),
         };
         Floors { warn, fail, typical }
     }

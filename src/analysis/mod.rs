@@ -13,6 +13,7 @@ mod isolation;
 mod links;
 pub(crate) mod measurement;
 pub(crate) mod outlier;
+pub(crate) mod rdma;
 mod speed;
 pub(crate) mod suspects;
 pub(crate) mod tournament;

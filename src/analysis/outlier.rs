@@ -26,6 +26,10 @@ const TWO_WAY_TWINS: Peers = Peers { warn: 0.25, ..TWINS };
 const NVLINK_TWINS: Peers = Peers { warn: 0.07, ..TWINS };
 /// Like trials across nodes. Of two, the faster is the usual one.
 pub const TRIALS: Peers = Peers { quantile: Some(0.75), min_count: 2, warn: 0.10, fail: 0.30 };
+/// Like adapters, whose memory is known to be equally near.
+pub const ADAPTERS: Peers = TRIALS;
+/// Like adapters in a VM or a bond, or with memory that may be on another socket.
+pub const UNPLACED_ADAPTERS: Peers = Peers { warn: 0.30, fail: 0.45, ..TRIALS };
 /// TCP's speed depends on what else the CPUs and the network are doing.
 pub const TRIALS_ON_SOCKETS: Peers = Peers { warn: 0.55, fail: NEVER, ..TRIALS };
 /// Each GPU's best pair, in a pasted matrix whose links are unknown.

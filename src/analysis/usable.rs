@@ -42,9 +42,12 @@ pub fn failed_canaries(node: &Node) -> impl Iterator<Item = &Attempt> {
     node.attempts.iter().filter(|attempt| attempt.purpose == Purpose::Canary && attempt.broke())
 }
 
-/// Blames a broken attempt on the GPUs whose canaries then failed, or else on those that its last call waited for.
+/// Blames a broken attempt on the GPUs whose canaries then failed, or else on the parts that its last call waited for.
 pub fn blame(node: &Node, attempt: &Attempt) -> Vec<Part> {
     let dead = dead_after(node, attempt);
+    if let Some(call) = attempt.outcome.call().filter(|call| dead.is_empty() && !call.nics.is_empty()) {
+        return call.nics.iter().cloned().map(Part::Nic).collect();
+    }
     let waited_for = match (attempt.purpose, attempt.outcome.call()) {
         _ if crashed_among_several(node, attempt) => &[],
         (Purpose::Canary, _) | (_, None) => attempt.job.gpus(),

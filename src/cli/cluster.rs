@@ -6,7 +6,7 @@ use super::job::{JoinFlags, LaunchedTask};
 use super::{Exit, files, run};
 use crate::model::Command;
 
-/// `run` on every node of a job, then collectives across them, by pairs and by rails
+/// `run` on every node of a job, then RDMA and collectives across them, by pairs and by rails
 #[derive(clap::Args)]
 #[command(
     after_help = "Start one on each node, with all of its CPUs:\n  salloc --nodes 16 --exclusive srun --ntasks-per-node 1 fabcheck cluster"

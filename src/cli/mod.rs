@@ -17,6 +17,7 @@ mod output;
 mod p2p;
 mod policy;
 mod probe;
+mod rdma;
 mod redaction;
 mod report;
 mod rules;
@@ -53,6 +54,7 @@ enum Subcommand {
     Run(run::Args),
     Probe(probe::Args),
     P2p(p2p::Args),
+    Rdma(rdma::Args),
     Nccl(nccl::Args),
     Cluster(cluster::Args),
     Topo(topo::Args),
@@ -108,6 +110,7 @@ fn dispatch(command: Subcommand) -> Result<Exit> {
         Subcommand::Run(args) => run::run(args),
         Subcommand::Probe(args) => probe::run(args),
         Subcommand::P2p(args) => p2p::run(args),
+        Subcommand::Rdma(args) => rdma::run(args),
         Subcommand::Nccl(args) => nccl::run(args),
         Subcommand::Worker(args) => worker::run(args),
         Subcommand::Topo(args) => topo::run(args),

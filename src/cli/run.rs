@@ -5,7 +5,7 @@ use super::Exit;
 use super::live::{LiveFlags, positive_seconds};
 use crate::model::{Command, Request, Stage};
 
-/// Probe, run checked copies and collectives, isolate any fault, and give a verdict
+/// Probe, run checked copies, RDMA and collectives, isolate any fault, and give a verdict
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  fabcheck run --expect-gpus 8 --out node.json")]
 pub struct Args {

@@ -5,9 +5,10 @@ use std::collections::{BTreeSet, HashMap};
 use itertools::Itertools;
 
 use super::link::MAX_MESSAGE_BYTES;
+use crate::analysis::rdma::Wires;
 use crate::model::{
     Bundle, CheckResult, CheckStatus, Cluster, Facts, GpuState, Member, Node, Origin, Part, Presence, Request,
-    Severity, Sourced, Summary, TaskRank,
+    Severity, Sourced, Stage, Summary, TaskRank,
 };
 use crate::rules::{self, Scope};
 
@@ -45,6 +46,7 @@ fn summarise(scope: &Scope) -> Node {
     }
     for nic in &mut facts.nics {
         (nic.gids, nic.counters) = Default::default();
+        nic.serial = all.nic(&nic.id()).and_then(|first| first.serial.clone());
     }
     let (name, ending) = (scope.node.name.clone(), scope.node.ending);
     Node { name, ending, facts, attempts: Vec::new(), summary: Some(Summary { findings, checks }) }
@@ -90,7 +92,7 @@ impl Gathered {
 
     /// Keeps faulty nodes out of the trials, where they would make their partners look bad.
     pub fn leave_out_faulty_nodes(&mut self) {
-        let diagnoses = self.request().sweep.is_none();
+        let (diagnoses, needs_ranks) = (self.request().sweep.is_none(), self.request().wants(Stage::Nccl));
         let mut bundle = self.bundle();
         (bundle.request.strict, bundle.baseline) = (false, None);
         rules::judge(&mut bundle);
@@ -103,13 +105,26 @@ impl Gathered {
         for (member, node) in self.cluster.members.iter_mut().zip(&self.nodes).filter(|(_, node)| node.is_some()) {
             member.left_out = match faults.get(&*member.name) {
                 Some(rule) => Some(format!("it failed {rule}")),
-                None if member.profile.ranks == 0 => Some("it ran no collective of its own".into()),
+                None if member.profile.ranks == 0 && needs_ranks => Some("it ran no collective of its own".into()),
                 None => (diagnoses && version(node) != usual).then(|| "its NCCL differs".into()),
             };
         }
         let users = self.cluster.members.iter().flat_map(|member| member.profile.gpus.clone()).counts();
         for member in &mut self.cluster.members {
             member.shares_gpu = member.profile.gpus.iter().any(|uuid| users[uuid] > 1);
+        }
+    }
+
+    /// Keeps a member whose cable is dead, or delivers wrong bytes, out of the collectives, which would only hang on it.
+    pub fn leave_out_broken_wires(&mut self) {
+        let wires = Wires::of_cluster(self.request(), &self.cluster);
+        let is_grave = |&index: &usize| wires.crossings[index].trouble.as_ref().is_some_and(|it| !it.is_mild());
+        let ends =
+            wires.cases().into_iter().filter(|case| case.crossings.iter().any(is_grave)).flat_map(|case| case.ends);
+        let broken =
+            ends.filter_map(|end| Some((wires.ends[end].node?.0, wires.ends[end].port.port.clone()))).collect_vec();
+        for (rank, port) in broken {
+            self.cluster.members[rank].left_out.get_or_insert(format!("{port} failed on the wire"));
         }
     }
 

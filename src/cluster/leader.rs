@@ -9,8 +9,8 @@ use super::evidence::Gathered;
 use super::message::{Hello, Order, Report};
 use super::server::{Server, ServerEvent};
 use crate::analysis::went_wrong;
-use crate::model::{Bundle, MemberResult, Presence, TaskRank, Trial};
-use crate::plan::cluster as plan;
+use crate::model::{Bundle, MemberResult, Outcome, Presence, RdmaResult, TaskRank, Trial, WireTrial};
+use crate::plan::{cluster as plan, wires};
 use crate::text::some_of;
 
 const TICK: Duration = Duration::from_millis(50);
@@ -29,17 +29,17 @@ pub struct Leader {
     awaited: BTreeSet<TaskRank>,
     /// For each machine, the member that is running its own tests and then those that wait for it.
     turns: BTreeMap<(String, String), VecDeque<TaskRank>>,
-    /// The index of this round's first trial.
-    round_start: usize,
-    abandoned: BTreeSet<usize>,
+    /// This round's groups, each with the members that have yet to send their part.
+    open: BTreeMap<u64, BTreeSet<TaskRank>>,
+    abandoned: BTreeSet<u64>,
     doing: &'static str,
 }
 
 impl Leader {
     pub fn new(server: Server, gathered: Gathered, join_by: Instant, deadline: Instant) -> Self {
-        let (awaited, turns, abandoned) = Default::default();
+        let (awaited, turns, open, abandoned) = Default::default();
         let end_by = deadline + Duration::from_secs(1) + LAST_WORDS;
-        Self { server, gathered, join_by, end_by, awaited, turns, round_start: 0, abandoned, doing: "its own run" }
+        Self { server, gathered, join_by, end_by, awaited, turns, open, abandoned, doing: "its own run" }
     }
 
     /// Gives the unjudged bundle, and the server through which the members await the verdict.
@@ -49,6 +49,13 @@ impl Leader {
         self.listen_until(|leader| leader.is_stopping() || leader.awaited.is_empty());
         self.gathered.leave_out_faulty_nodes();
         self.doing = "the tests across nodes";
+        while !self.is_stopping()
+            && let Some(trials) = wires::next(self.gathered.request(), &self.gathered.cluster)
+        {
+            self.start_wire_round(trials);
+            self.listen_until(|leader| leader.is_stopping() || leader.awaited.is_empty());
+        }
+        self.gathered.leave_out_broken_wires();
         while !self.is_stopping()
             && let Some(trials) = plan::next(self.gathered.request(), &self.gathered.cluster)
                 .or_else(|| plan::against_baseline(&self.gathered.bundle()))
@@ -88,7 +95,7 @@ impl Leader {
     fn stop(&mut self, why: String) {
         self.gathered.cluster.cut_short.get_or_insert(why);
         self.end_by = self.end_by.min(Instant::now() + LAST_WORDS);
-        (self.round_start..self.gathered.cluster.trials.len()).for_each(|group| self.abandon(group));
+        self.open.keys().copied().collect_vec().into_iter().for_each(|group| self.abandon(group));
     }
 
     fn listen_until(&mut self, done: impl Fn(&Self) -> bool) {
@@ -100,9 +107,20 @@ impl Leader {
         }
     }
 
+    fn start_wire_round(&mut self, trials: Vec<WireTrial>) {
+        let cluster = &mut self.gathered.cluster;
+        let groups = wires::FIRST_GROUP + cluster.wires.len() as u64..;
+        self.open = groups.zip(&trials).map(|(group, trial)| (group, trial.members.into())).collect();
+        tracing::debug!("wire round {}: {} trials", trials[0].round, trials.len());
+        let places = wires::assignments(cluster, &trials);
+        cluster.wires.extend(trials);
+        places.into_iter().for_each(|(member, places)| self.ask(member, &Order::Wires(places)));
+    }
+
     fn start_round(&mut self, trials: Vec<Trial>) {
         let cluster = &mut self.gathered.cluster;
-        self.round_start = cluster.trials.len();
+        let groups = cluster.trials.len() as u64..;
+        self.open = groups.zip(&trials).map(|(group, it)| (group, it.members.iter().copied().collect())).collect();
         tracing::debug!("round {}: {} trials of kind {:?}", trials[0].round, trials.len(), trials[0].kind);
         let places = plan::assignments(cluster, &trials);
         cluster.trials.extend(trials);
@@ -175,7 +193,7 @@ impl Leader {
     fn take(&mut self, member: TaskRank, report: Report) {
         match report {
             Report::UniqueId { group, id } => {
-                let others = self.running(group, member).map(|trial| trial.members.clone()).unwrap_or_default();
+                let others = self.open.get(&group).filter(|open| open.contains(&member)).cloned().unwrap_or_default();
                 let order = Order::UniqueId { group, id };
                 others.into_iter().filter(|&other| other != member).for_each(|other| self.server.send(other, &order));
             }
@@ -183,6 +201,12 @@ impl Leader {
                 self.gathered.nodes[member] = Some(*node);
                 self.gathered.cluster.members[member].profile = profile;
                 self.end_turn(member);
+                self.answered(member);
+            }
+            Report::WireResults(all_sent) => {
+                all_sent
+                    .into_iter()
+                    .for_each(|(group, outcome, results)| self.record_wire(group, member, outcome, results));
                 self.answered(member);
             }
             Report::Results(all_sent) => {
@@ -210,26 +234,36 @@ impl Leader {
         }
     }
 
-    /// The trial, if it is of this round and the member is in it.
-    fn running(&mut self, group: u64, member: TaskRank) -> Option<&mut Trial> {
-        let index = usize::try_from(group).ok().filter(|&index| index >= self.round_start)?;
-        self.gathered.cluster.trials.get_mut(index).filter(|trial| trial.members.contains(&member))
+    /// Whether the group is of this round and was still waiting for the member's part.
+    fn close(&mut self, group: u64, member: TaskRank) -> bool {
+        self.open.get_mut(&group).is_some_and(|open| open.remove(&member))
+    }
+
+    fn record_wire(&mut self, group: u64, member: TaskRank, outcome: Outcome, results: Vec<RdmaResult>) {
+        let Some(index) = group.checked_sub(wires::FIRST_GROUP).filter(|_| self.close(group, member)) else { return };
+        if outcome != Outcome::Finished {
+            self.abandon(group);
+        }
+        let trial = &mut self.gathered.cluster.wires[index as usize];
+        trial.outcomes.push((member, outcome));
+        trial.results.extend(results);
     }
 
     fn record(&mut self, group: u64, sent: MemberResult) {
-        let Some(trial) = self.running(group, sent.member) else { return };
-        let Err(place) = trial.by_member.binary_search_by_key(&sent.member, |known| known.member) else { return };
-        let hopeless = went_wrong(&sent.outcome) || sent.results.is_empty();
-        trial.by_member.insert(place, sent);
-        if hopeless {
-            self.abandon(group as usize);
+        if group >= wires::FIRST_GROUP || !self.close(group, sent.member) {
+            return;
         }
+        if went_wrong(&sent.outcome) || sent.results.is_empty() {
+            self.abandon(group);
+        }
+        let by_member = &mut self.gathered.cluster.trials[group as usize].by_member;
+        by_member.insert(by_member.partition_point(|known| known.member < sent.member), sent);
     }
 
-    fn abandon(&mut self, group: usize) {
+    fn abandon(&mut self, group: u64) {
         if self.abandoned.insert(group) {
-            for &member in &self.gathered.cluster.trials[group].members {
-                self.server.send(member, &Order::Abandon { group: group as u64 });
+            for &member in self.open.get(&group).into_iter().flatten() {
+                self.server.send(member, &Order::Abandon { group });
             }
         }
     }
@@ -242,12 +276,8 @@ impl Leader {
         *known = presence;
         self.awaited.remove(&member);
         self.end_turn(member);
-        for group in self.round_start..self.gathered.cluster.trials.len() {
-            let trial = &self.gathered.cluster.trials[group];
-            if trial.members.contains(&member) && trial.by_member.iter().all(|sent| sent.member != member) {
-                self.abandon(group);
-            }
-        }
+        let unfinished = self.open.iter().filter(|(_, open)| open.contains(&member)).map(|(&group, _)| group);
+        unfinished.collect_vec().into_iter().for_each(|group| self.abandon(group));
         if member == 0 {
             self.stop("rank 0 was stopped".into());
         }

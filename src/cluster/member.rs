@@ -13,6 +13,7 @@ use crate::model::{Ending, MemberResult, Node, Origin};
 use crate::plan;
 use crate::plan::cluster::RankAssignment;
 use crate::plan::offer::Offer;
+use crate::plan::wires::WireAssignment;
 use crate::supervise::{Alone, Observer, Session};
 
 const TICK: Duration = Duration::from_millis(50);
@@ -59,6 +60,7 @@ impl<'a, O: Observer> Member<'a, O> {
                 }
                 _ if leave_by.is_some() => {}
                 Ok(Some(Order::Examine)) => self.examine().inspect_err(|_| self.leave(false))?,
+                Ok(Some(Order::Wires(places))) => self.run_wire_trials(places),
                 Ok(Some(Order::Round(places))) => self.run_trials(places),
                 Ok(Some(Order::Conclude { in_full, probe })) => self.conclude(in_full, probe),
                 Ok(_) => {}
@@ -88,6 +90,19 @@ impl<'a, O: Observer> Member<'a, O> {
         self.offer = Offer::new(&self.session.bundle.request, self.node(), self.launch.local_rank)?;
         self.mailbox.send(&Report::Examined { node: self.evidence(false), profile: self.offer.profile.clone() });
         Ok(())
+    }
+
+    /// The results move to the leader's trial, where they are judged beside the other members'.
+    fn run_wire_trials(&mut self, places: Vec<WireAssignment>) {
+        let (first, request) = (self.node().attempts.len(), &self.session.bundle.request);
+        let round = places.into_iter().map(|it| plan::wires::task(it, &self.offer.profile.ports, request, self.node()));
+        self.session.run_round(round.collect(), &mut self.mailbox);
+        let Node { attempts, facts, .. } = &mut self.session.bundle.nodes[0];
+        let sent = attempts.iter().enumerate().skip(first).filter_map(|(index, attempt)| {
+            let results = facts.rdma.extract_if(.., |it| it.origin == Origin::Attempt(index)).map(|it| it.fact);
+            Some((attempt.job.group()?, attempt.outcome.clone(), results.collect()))
+        });
+        self.mailbox.send(&Report::WireResults(sent.collect()));
     }
 
     fn run_trials(&mut self, places: Vec<RankAssignment>) {

@@ -3,8 +3,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Command, MemberResult, Node, Profile, TaskRank};
+use crate::model::{Command, MemberResult, Node, Outcome, Profile, RdmaResult, TaskRank};
 use crate::plan::cluster::RankAssignment;
+use crate::plan::wires::WireAssignment;
 
 /// A member's first message.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -24,6 +25,8 @@ pub enum Order {
     Refused(String),
     /// Do the node's own run.
     Examine,
+    /// Take these places in wire trials, side by side.
+    Wires(Vec<WireAssignment>),
     /// Take these places in trials, side by side.
     Round(Vec<RankAssignment>),
     UniqueId {
@@ -55,6 +58,8 @@ pub enum Report {
         group: u64,
         id: Vec<u8>,
     },
+    /// For each wire trial its group, how it ended here, and what the sender measured.
+    WireResults(Vec<(u64, Outcome, Vec<RdmaResult>)>),
     #[serde(rename = "Shares")]
     Results(Vec<(u64, MemberResult)>),
     Evidence(Box<Node>),

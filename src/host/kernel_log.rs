@@ -35,7 +35,10 @@ impl KernelLog {
             newest_s = logged_s.max(newest_s);
             let Some(event) = recognise(&text) else { continue };
             match found.iter_mut().find(|(known, _)| same_event(known, &event)) {
-                Some((known, latest_s)) => (known.count, *latest_s) = (known.count + 1, logged_s),
+                Some((known, latest_s)) => {
+                    known.count_repeat(&event);
+                    *latest_s = logged_s;
+                }
                 None => found.push((LogEvent { count: 1, during_run, ..event }, logged_s)),
             }
         }
@@ -62,6 +65,7 @@ impl KernelLog {
 
 fn same_event(a: &LogEvent, b: &LogEvent) -> bool {
     (&a.rule, &a.subject, a.xid, a.severity, &a.meaning) == (&b.rule, &b.subject, b.xid, b.severity, &b.meaning)
+        && a.device == b.device
 }
 
 /// `priority,sequence,microseconds,flags;text`, with the line breaks of the text escaped.

@@ -5,6 +5,7 @@ pub mod driver;
 pub mod kernel_log;
 pub mod nics;
 pub mod pci;
+pub mod product_data;
 pub mod settings;
 mod sysroot;
 pub mod system;

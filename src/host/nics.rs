@@ -10,11 +10,7 @@ use nix::unistd::{AccessFlags, access};
 
 use super::pci::{Bus, bus_id_of};
 use super::{entries, read_number, read_trimmed};
-use crate::model::{BusId, Gid, Interface, Moment, Nic, NicKind};
-
-/// Damage, as opposed to congestion.
-const ERROR_COUNTERS: [&str; 5] =
-    ["symbol_error", "link_downed", "link_error_recovery", "port_rcv_errors", "port_xmit_discards"];
+use crate::model::{BusId, Gid, Interface, Moment, Nic, NicKind, Port};
 
 /// `root` holds `sys`, `dev` and `proc`. GIDs are read only before the traffic, and counters not at all.
 pub fn read(root: &Path, moment: Moment) -> Vec<Nic> {
@@ -24,6 +20,7 @@ pub fn read(root: &Path, moment: Moment) -> Vec<Nic> {
     for (name, folder) in entries(class.join("infiniband")).into_iter().filter(|(name, _)| !name.starts_with("smi")) {
         let adapter = Nic {
             firmware: read_trimmed(folder.join("fw_ver")),
+            guid: read_trimmed(folder.join("node_guid")).filter(|guid| is_in_use(guid)),
             physical_function: folder.join("device/physfn").canonicalize().ok().and_then(|path| bus_id_of(&path)),
             accessible: access.get(&name).copied(),
             ..adapter(name, &folder, moment)
@@ -85,11 +82,15 @@ fn verbs_access(root: &Path) -> BTreeMap<String, bool> {
     entries(root.join("sys/class/infiniband_verbs")).into_iter().filter_map(of).collect()
 }
 
-/// Stops at the first read that is refused. On a restricted function, each such read also writes to the kernel log.
-pub fn counters(root: &Path, nic: &Nic) -> BTreeMap<String, u64> {
-    let folder = root.join(format!("sys/class/infiniband/{}/ports/{}/counters", nic.name, nic.port));
-    let present = ERROR_COUNTERS.into_iter().filter(|name| folder.join(name).exists());
-    present.map_while(|name| Some((name.to_owned(), read_number(folder.join(name))?))).collect()
+/// In each folder it stops at the first read that is refused. On a restricted function, each such read also writes to
+/// the kernel log.
+pub fn counters(root: &Path, port: &Port, names: &[&str]) -> BTreeMap<String, u64> {
+    let port = root.join(format!("sys/class/infiniband/{}/ports/{}", port.name, port.port));
+    let read = |folder: &str| {
+        let files = names.iter().map(|&name| (name, port.join(folder).join(name))).filter(|(_, file)| file.exists());
+        files.map_while(|(name, file)| Some((name.to_owned(), read_number(file)?))).collect_vec()
+    };
+    ["counters", "hw_counters"].into_iter().flat_map(read).collect()
 }
 
 fn adapter(name: String, folder: &Path, moment: Moment) -> Nic {
@@ -119,10 +120,14 @@ fn verbs_port(folder: &Path, nic: Nic) -> Nic {
     }
 }
 
+/// An unset GID or GUID is all zeros.
+fn is_in_use(address: &str) -> bool {
+    address.contains(|c| c != '0' && c != ':')
+}
+
 fn gids(port: &Path) -> Vec<Gid> {
-    let in_use = |address: &String| address.contains(|c| c != '0' && c != ':');
     let gid = |(index, path): (u32, PathBuf)| {
-        let address = read_trimmed(path).filter(in_use)?;
+        let address = read_trimmed(path).filter(|address| is_in_use(address))?;
         Some(Gid { index, address, kind: read_trimmed(port.join(format!("gid_attrs/types/{index}"))) })
     };
     numbered(port.join("gids")).into_iter().filter_map(gid).collect()
@@ -268,7 +273,12 @@ mod tests {
         let tree = TestTree::empty();
         let files = [("link_downed", "2"), ("link_error_recovery/unreadable", ""), ("port_rcv_errors", "0")];
         tree.write("sys/class/infiniband/mlx5_0/ports/1/counters", &files);
-        let nic = Nic { name: "mlx5_0".into(), port: 1, ..Nic::default() };
-        assert_eq!(counters(&tree.path(""), &nic), [("link_downed".into(), 2)].into());
+        tree.write("sys/class/infiniband/mlx5_0/ports/1/hw_counters", &[("packet_seq_err", "5")]);
+        let read = counters(
+            &tree.path(""),
+            &Port { name: "mlx5_0".into(), port: 1 },
+            &crate::model::counter::PORT_ALL.concat(),
+        );
+        assert_eq!(read, [("link_downed".into(), 2), ("packet_seq_err".into(), 5)].into());
     }
 }

@@ -19,7 +19,7 @@ impl Bus {
     pub fn scan(folder: &Path, adapters: &[BusId]) -> Self {
         let mut bus = Self::default();
         for (name, link) in entries(folder) {
-            let wanted = name.parse().is_ok_and(|id| adapters.contains(&id)) || is_gpu_or_switch(&link);
+            let wanted = name.parse().is_ok_and(|id| adapters.contains(&id)) || is_always_read(&link);
             if let Some(path) = wanted.then(|| link.canonicalize().ok()).flatten() {
                 bus.add_with_bridges(&path);
             }
@@ -57,11 +57,17 @@ pub fn bus_id_of(folder: &Path) -> Option<BusId> {
     folder.file_name()?.to_str()?.parse().ok()
 }
 
-fn is_gpu_or_switch(folder: &Path) -> bool {
-    let vendor = read_hex(folder, "vendor");
-    vendor == Some(PciDevice::NVIDIA) && {
-        let device = PciDevice { vendor, class: read_hex(folder, "class"), ..PciDevice::default() };
-        device.is_gpu() || device.is_nvswitch()
+/// A GPU, an NVSwitch, or the function through which a ConnectX-8 reaches its GPU.
+fn is_always_read(folder: &Path) -> bool {
+    const MELLANOX: u16 = 0x15b3;
+    const DATA_DIRECT: u16 = 0x2100;
+    match read_hex(folder, "vendor") {
+        vendor @ Some(PciDevice::NVIDIA) => {
+            let device = PciDevice { vendor, class: read_hex(folder, "class"), ..PciDevice::default() };
+            device.is_gpu() || device.is_nvswitch()
+        }
+        Some(MELLANOX) => read_hex(folder, "device") == Some(DATA_DIRECT),
+        _ => false,
     }
 }
 

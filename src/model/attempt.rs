@@ -52,6 +52,9 @@ pub struct Call {
     pub phase: Phase,
     /// The GPUs that it waits for.
     pub gpus: Vec<GpuIndex>,
+    /// The adapters that it waits for.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub nics: Vec<String>,
     /// A collective's message size.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub bytes: Option<u64>,

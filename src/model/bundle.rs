@@ -12,6 +12,7 @@ pub enum Command {
     Run,
     Probe,
     P2p,
+    Rdma,
     Nccl,
     Cluster,
     #[strum(serialize = "topo lint")]

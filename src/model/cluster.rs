@@ -13,6 +13,9 @@ pub struct Cluster {
     pub members: Vec<Member>,
     /// Only ever appended to, since findings point into it.
     pub trials: Vec<Trial>,
+    /// RDMA along each rail, which runs before the trials. Only ever appended to.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub wires: Vec<WireTrial>,
     /// Why the tests across nodes stopped early, if they did.
     pub cut_short: Option<String>,
     /// Why the leader turned other fabchecks away.
@@ -109,6 +112,9 @@ pub struct Profile {
     pub virtual_machine: bool,
     /// How many CPUs its ranks may use.
     pub cpus: Option<u32>,
+    /// The ports whose cables can be tested, in the order of their rails. It may have some without any ranks.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub ports: Vec<WirePort>,
 }
 
 impl Profile {

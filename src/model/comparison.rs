@@ -14,6 +14,9 @@ pub struct Baseline {
     pub nodes: Vec<Digest>,
     /// Of the traffic between nodes.
     pub figures: Vec<Figure>,
+    /// The stages that its release did not have, which are no gap in it.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub later_stages: Vec<Stage>,
 }
 
 /// A finding, in short.

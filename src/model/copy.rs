@@ -121,7 +121,7 @@ pub enum Concurrency {
     Isolated,
     /// It ran alone, to measure a slow result again.
     Retest,
-    /// All GPUs at once.
+    /// All GPUs, or all adapters, at once.
     #[serde(rename = "crowd")]
     AllGpus,
     /// All GPUs at once, for a length of time.

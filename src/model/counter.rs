@@ -1,4 +1,6 @@
-//! The names of the error counters in `GpuState` and `PciState`.
+//! The names of the error counters in `GpuState`, `PciState` and `Nic`.
+
+use std::collections::BTreeMap;
 
 pub const PCIE_REPLAY: &str = "pcie-replay";
 pub const AER_CORRECTABLE: &str = "aer-correctable";
@@ -21,4 +23,55 @@ pub fn on_link(name: &str, link: u32) -> String {
 pub fn link_of(key: &str) -> Option<(&str, u32)> {
     let (name, link) = key.rsplit_once('.')?;
     Some((name, link.parse().ok()?))
+}
+
+/// A rise means that a port's link dropped.
+pub const PORT_FLAPS: &[&str] = &["link_downed"];
+/// A rise means damage on the wire.
+pub const PORT_DAMAGE: &[&str] = &["symbol_error", "link_error_recovery", "port_rcv_errors"];
+/// RDMA packets that arrived with a wrong checksum.
+pub const PORT_BAD_CHECKSUMS: &[&str] = &["rx_icrc_encapsulated"];
+/// Packets that a sender had to send again, by mlx5's names and then Soft-RoCE's. The healthy partner of a bad cable
+/// counts them too.
+pub const PORT_LOSS: &[&str] = &[
+    "packet_seq_err",
+    "implied_nak_seq_err",
+    "local_ack_timeout_err",
+    "roce_adp_retrans",
+    "rcvd_seq_err",
+    "completer_retry_err",
+];
+/// Transfers that ran out of retries.
+pub const PORT_GAVE_UP: &[&str] = &["req_transport_retries_exceeded", "retry_exceeded_err"];
+/// Congestion, and loss as the receiver sees it. These are recorded and not judged.
+pub const PORT_RECORDED: &[&str] = &[
+    "port_xmit_discards",
+    "port_xmit_wait",
+    "np_ecn_marked_roce_packets",
+    "np_cnp_sent",
+    "rp_cnp_handled",
+    "out_of_sequence",
+    "out_of_seq_request",
+];
+
+pub const PORT_ALL: [&[&str]; 6] =
+    [PORT_FLAPS, PORT_DAMAGE, PORT_BAD_CHECKSUMS, PORT_LOSS, PORT_GAVE_UP, PORT_RECORDED];
+
+/// InfiniBand's error counters have 8 or 16 bits and stop at their highest value, which then hides any rise.
+pub fn is_at_its_ceiling(name: &str, value: u64) -> bool {
+    match name {
+        "link_downed" | "link_error_recovery" => value == u64::from(u8::MAX),
+        "symbol_error" | "port_rcv_errors" => value == u64::from(u16::MAX),
+        _ => false,
+    }
+}
+
+/// The counters that rose, and by how much. A link's share that only the later sample has started from 0.
+pub fn rises<'a>(before: &BTreeMap<String, u64>, after: &'a BTreeMap<String, u64>) -> BTreeMap<&'a str, u64> {
+    let start = |name: &str| {
+        let total = link_of(name).map(|(total, _)| total);
+        before.get(name).copied().or(total.filter(|total| before.contains_key(*total)).map(|_| 0))
+    };
+    let rise = |(name, count): (&'a String, &u64)| Some((name.as_str(), count.checked_sub(start(name)?)?));
+    after.iter().filter_map(rise).filter(|&(_, rise)| rise > 0).collect()
 }

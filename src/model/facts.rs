@@ -151,6 +151,7 @@ facts! {
     copies: Copy(CopyResult),
     latencies: Latency(Latency),
     collectives: Collective(CollectiveResult),
+    rdma: Rdma(RdmaResult),
 }
 
 /// A source that could not be read, so that its check is skipped with a reason.
@@ -193,6 +194,16 @@ impl Facts {
         std::iter::successors(self.pci_device(bus_id), |device| self.pci_device(device.parent?))
             .take(MAX_DEPTH)
             .collect()
+    }
+
+    /// The first sample of the port, which holds its GIDs and its serial number.
+    pub fn nic(&self, port: &Port) -> Option<&Sourced<Nic>> {
+        self.nics.iter().find(|nic| nic.name == port.name && nic.port == port.port)
+    }
+
+    pub fn numa_node(&self, id: u32) -> NumaNode {
+        let listed = self.system.iter().flat_map(|system| &system.numa_nodes).find(|numa| numa.id == id);
+        listed.cloned().unwrap_or(NumaNode { id, ..NumaNode::default() })
     }
 
     pub fn library(&self, name: &str) -> Option<&Sourced<Library>> {

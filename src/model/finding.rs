@@ -63,6 +63,8 @@ pub enum TrafficPath {
     Peer,
     Collective,
     Net,
+    /// An adapter itself, with its PCIe path and without its cable.
+    Nic,
     #[serde(other)]
     Unknown,
 }

@@ -11,6 +11,8 @@ use super::*;
 pub enum Stage {
     /// Host, local and peer copies
     P2p,
+    /// RDMA through each adapter
+    Rdma,
     /// NCCL collectives
     Nccl,
     /// Reruns of subsets after a collective fails
@@ -25,6 +27,7 @@ impl Stage {
     pub fn traffic(self) -> Option<&'static str> {
         match self {
             Self::P2p => Some("copies"),
+            Self::Rdma => Some("RDMA transfers"),
             Self::Nccl => Some("collectives"),
             Self::Isolate | Self::Unknown => None,
         }
@@ -41,6 +44,7 @@ pub enum Job {
     /// Starts the CUDA driver and lists its devices. Makes no context.
     Enumerate,
     Copy(CopyJob),
+    Rdma(RdmaJob),
     Collective(CollectiveJob),
     #[serde(other)]
     Unknown,
@@ -53,6 +57,7 @@ impl Job {
     pub fn stage(&self) -> Option<Stage> {
         match self {
             Self::Copy(_) => Some(Stage::P2p),
+            Self::Rdma(_) => Some(Stage::Rdma),
             Self::Collective(_) => Some(Stage::Nccl),
             Self::Probe { .. } | Self::Enumerate | Self::Unknown => None,
         }
@@ -61,6 +66,7 @@ impl Job {
     pub fn gpus(&self) -> &[GpuIndex] {
         match self {
             Self::Copy(job) => &job.gpus,
+            Self::Rdma(job) => &job.gpus,
             Self::Collective(job) => &job.gpus,
             Self::Probe { .. } | Self::Enumerate | Self::Unknown => &[],
         }
@@ -71,6 +77,7 @@ impl Job {
             Self::Probe { .. } => "status",
             Self::Enumerate => "CUDA start-up",
             Self::Copy(_) => "copies",
+            Self::Rdma(_) => "RDMA transfers",
             Self::Collective(_) => "collectives",
             Self::Unknown => "unknown",
         }
@@ -84,11 +91,17 @@ impl Job {
         matches!(self, Self::Probe { .. })
     }
 
-    pub fn spans_nodes(&self) -> bool {
+    /// Names the trial across nodes that this is a part of.
+    pub fn group(&self) -> Option<u64> {
         match self {
-            Self::Collective(job) => job.span.is_some(),
-            Self::Copy(_) | Self::Probe { .. } | Self::Enumerate | Self::Unknown => false,
+            Self::Rdma(job) => job.side.map(|side| side.group),
+            Self::Collective(job) => job.span.as_ref().map(|span| span.group),
+            Self::Copy(_) | Self::Probe { .. } | Self::Enumerate | Self::Unknown => None,
         }
+    }
+
+    pub fn spans_nodes(&self) -> bool {
+        self.group().is_some()
     }
 }
 

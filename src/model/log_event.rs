@@ -39,6 +39,8 @@ pub struct LogEvent {
 pub enum EventTag {
     NoNvswitch,
     CudaNotReady,
+    /// A root port's notice of a PCIe error, which the device's own line then describes.
+    AerNotice,
 }
 
 /// What a line means, in a few words.
@@ -67,6 +69,15 @@ impl std::str::FromStr for Meaning {
 }
 
 impl LogEvent {
+    /// Counts another line that says the same. The two lines that the kernel writes for one PCIe error count once.
+    pub fn count_repeat(&mut self, next: &LogEvent) {
+        let is_notice = |event: &LogEvent| event.tag == Some(EventTag::AerNotice);
+        self.count += u64::from(!is_notice(self) || is_notice(next));
+        if is_notice(self) || is_notice(next) {
+            self.tag = next.tag;
+        }
+    }
+
     /// Equal for events that say the same of the same part. An unknown warning's numbers differ from rank to rank.
     pub fn key(&self) -> String {
         let mut key = self.meaning.to_string();

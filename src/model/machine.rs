@@ -67,6 +67,7 @@ impl Library {
     pub const CUDA: &str = "libcuda";
     pub const NVML: &str = "libnvidia-ml";
     pub const NCCL: &str = "libnccl";
+    pub const VERBS: &str = "libibverbs";
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
@@ -77,6 +78,7 @@ pub enum Api {
     Nvml,
     Cuda,
     Nccl,
+    Verbs,
     #[default]
     #[serde(other)]
     Other,

@@ -15,6 +15,11 @@ pub enum NicKind {
 }
 
 impl NicKind {
+    /// Whether NCCL drives it through libibverbs, with reliable connections.
+    pub fn has_verbs(self) -> bool {
+        matches!(self, Self::Infiniband | Self::Roce)
+    }
+
     pub fn name(self) -> &'static str {
         match self {
             Self::Infiniband => "InfiniBand",
@@ -41,6 +46,12 @@ pub struct Nic {
     pub physical_state: Option<String>,
     pub rate_gbit_s: Option<f64>,
     pub firmware: Option<String>,
+    /// The adapter's node GUID.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub guid: Option<String>,
+    /// From the card's product data, which only root may read. Only the first sample has it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub serial: Option<String>,
     /// Steers the NVSwitches and carries no data.
     pub management: bool,
     /// For a virtual function: the physical function, whose wire it shares.
@@ -58,6 +69,14 @@ pub struct Nic {
 }
 
 impl Nic {
+    pub fn id(&self) -> Port {
+        Port { name: self.name.clone(), port: self.port }
+    }
+
+    pub fn identity(&self) -> Identity {
+        Identity { bus_id: self.bus_id, uuid: self.guid.clone(), serial: self.serial.clone() }
+    }
+
     pub fn wire_gbit_s(&self) -> Option<f64> {
         self.bond_gbit_s.or(self.rate_gbit_s)
     }

@@ -50,6 +50,9 @@ pub struct Request {
     /// Kernel log errors older than this only inform.
     pub since_s: Option<f64>,
     pub soak_s: Option<f64>,
+    /// `rdma --wire`: also send between this node's adapters.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub wire: bool,
     pub strict: bool,
     pub force: bool,
     pub nccl_lib: Option<String>,
@@ -65,6 +68,23 @@ impl Request {
 
     pub fn wants(&self, stage: Stage) -> bool {
         self.stages.contains(&stage)
+    }
+
+    /// Whether the stage was asked for by its own command, so that skipping it is no pass.
+    pub fn wants_only(&self, stage: Stage) -> bool {
+        self.stages == [stage] && self.skipped.is_empty()
+    }
+
+    /// Whether it asks for traffic that cannot run without a GPU.
+    pub fn needs_gpus(&self) -> bool {
+        self.wants(Stage::P2p) || self.wants(Stage::Nccl)
+    }
+
+    /// The stages that the release which made this whole run did not have yet.
+    pub fn later_stages(&self) -> Vec<Stage> {
+        let lists = |stage: &Stage| self.stages.contains(stage) || self.skipped.contains(stage);
+        let all = <Stage as clap::ValueEnum>::value_variants().iter().copied();
+        all.filter(|stage| lists(&Stage::P2p) && lists(&Stage::Isolate) && !lists(stage)).collect()
     }
 
     pub fn wants_traffic(&self) -> bool {

@@ -44,6 +44,7 @@ pub enum RuleId {
     NcclError,
     NcclMissing,
     NcclVersionMismatch,
+    NetErrors,
     NetPluginMissing,
     NoCudaDevice,
     NothingRecognised,
@@ -56,6 +57,7 @@ pub enum RuleId {
     PcieErrors,
     PeerUnreachable,
     RanksNotJoined,
+    RdmaError,
     Regression,
     RoceGid,
     #[default]

@@ -31,6 +31,14 @@ pub enum Test {
         /// `None` if it ran in no way that says anything about speed.
         bytes: Option<u64>,
     },
+    Rdma {
+        /// `nic` in loopback, and `net` on the wire.
+        path: TrafficPath,
+        operation: RdmaOperation,
+        gpu_memory: bool,
+        /// All adapters run at once. The figure is their mean.
+        all_at_once: bool,
+    },
     #[default]
     #[serde(other)]
     Unknown,
@@ -112,6 +120,9 @@ impl Test {
                 let path = if nodes > 1 { TrafficPath::Net } else { TrafficPath::Collective };
                 (path, Unit::Gbps, Shape::Group, bytes.map_or(Untimed, |_| Steady))
             }
+            Self::Rdma { path, operation: RdmaOperation::Latency, .. } => (path, Unit::Ns, Shape::OneWay, Unsteady),
+            Self::Rdma { path, all_at_once: true, .. } => (path, Unit::Gbps, Shape::Pooled, Steady),
+            Self::Rdma { path, .. } => (path, Unit::Gbps, Shape::OneWay, Steady),
             Self::Unknown => (TrafficPath::Unknown, Unit::Gbps, Shape::Group, Untimed),
         };
         Traits { path, unit, shape, repeatability }
@@ -133,8 +144,26 @@ impl Test {
                     ("ranks", ranks.to_string()),
                 ],
             ),
-            Self::AllGpus { .. } | Self::Collective { bytes: None, .. } | Self::Unknown => return None,
+            Self::Rdma { operation: RdmaOperation::Latency, .. } => {
+                (("rdma_latency_seconds", "The time from posting a small RDMA write to its completion."), Vec::new())
+            }
+            Self::Rdma { operation, gpu_memory, all_at_once: false, .. } => (
+                ("rdma_bytes_per_second", "The median speed of RDMA transfers that had their links to themselves."),
+                vec![("direction", operation.to_string()), ("memory", if gpu_memory { "gpu" } else { "host" }.into())],
+            ),
+            Self::AllGpus { .. } | Self::Collective { bytes: None, .. } | Self::Rdma { .. } | Self::Unknown => {
+                return None;
+            }
         })
+    }
+
+    pub fn stage(self) -> Stage {
+        match self {
+            Self::Copy { .. } | Self::AllGpus { .. } | Self::Latency { .. } => Stage::P2p,
+            Self::Rdma { .. } => Stage::Rdma,
+            Self::Collective { .. } => Stage::Nccl,
+            Self::Unknown => Stage::Unknown,
+        }
     }
 
     pub fn path(self) -> TrafficPath {
@@ -182,6 +211,15 @@ impl fmt::Display for Test {
                     2.. => write!(f, " ({ranks} ranks on {nodes} nodes)"),
                     _ => write!(f, " ({layout})"),
                 }
+            }
+            Self::Rdma { path, operation, gpu_memory, all_at_once } => {
+                let place = if path == TrafficPath::Nic { "loopback" } else { "wire" };
+                let memory = if gpu_memory { "GPU" } else { "host" };
+                write!(
+                    f,
+                    "RDMA {place} {operation} ({memory} memory){}",
+                    if all_at_once { ", all at once" } else { "" }
+                )
             }
             Self::Unknown => f.write_str("a test of a later release"),
         }

@@ -8,6 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
+use super::pairing;
 use crate::analysis::cluster::expect::{MAX_NODES_JUDGED, MAX_RANKS_JUDGED};
 use crate::analysis::compare::{baseline, shortfall};
 use crate::analysis::{Blame, PairResults, TrialStatus, off_their_rail};
@@ -15,8 +16,6 @@ use crate::model::{Bundle, Cluster, Purpose, Rank, Request, Span, TaskRank, Tria
 
 /// A trial is void if a member drops out of it, and is then run again without that member.
 const MAX_WHOLE_TRIALS: usize = 4;
-/// Without a good member to test against, a suspect meets this many others, and is then left undecided.
-const MAX_BLIND_PARTNERS: usize = 3;
 
 pub fn next(request: &Request, cluster: &Cluster) -> Option<Vec<Trial>> {
     let planner = Planner { cluster, blame: Blame::new(request, cluster), fit: cluster.fit().collect() };
@@ -137,31 +136,10 @@ fn rails(planner: &Planner) -> Vec<Trial> {
     trials
 }
 
-/// Pairs the untested with each other and each suspect with a good member. No member is in two pairs.
 fn pair_up(planner: &Planner, kind: TrialKind, rail: Option<usize>, members: &[TaskRank]) -> Vec<Trial> {
     let untried = PairResults::default();
     let results = planner.blame.by_rail.get(&rail).unwrap_or(&untried);
-    let (mut good, open): (Vec<TaskRank>, Vec<TaskRank>) = members.iter().partition(|it| results.good.contains(it));
-    let (untested, mut suspects): (Vec<TaskRank>, Vec<TaskRank>) =
-        open.into_iter().filter(|&it| !results.convicts(it)).partition(|&it| results.failures(it).is_empty());
-    let (fresh, odd) = untested.as_chunks::<2>();
-    let mut pairs: Vec<[TaskRank; 2]> = fresh.into();
-    suspects.splice(..0, odd.iter().copied());
-    let has_met = |a: TaskRank, b: TaskRank| results.failures(a).iter().any(|&(_, partner)| partner == b);
-    let blind = good.is_empty();
-    for &suspect in suspects.iter().take(good.len()) {
-        let partner = good.iter().position(|&other| !has_met(suspect, other)).unwrap_or(0);
-        pairs.push([suspect, good.remove(partner)]);
-    }
-    while blind && !suspects.is_empty() {
-        let suspect = suspects.remove(0);
-        let tries = results.failures(suspect).len();
-        let stranger = suspects.iter().position(|&other| !has_met(suspect, other));
-        let again = (members.len() == 2 && tries < 2 && !suspects.is_empty()).then_some(0);
-        if let Some(partner) = stranger.filter(|_| tries < MAX_BLIND_PARTNERS).or(again) {
-            pairs.push([suspect, suspects.remove(partner)]);
-        }
-    }
+    let pairs = pairing::pair_up(results, members);
     let is_new = |member: &TaskRank| !results.good.contains(member) && results.failures(*member).is_empty();
     let purpose = |pair: &[TaskRank]| if pair.iter().any(is_new) { Purpose::Measure } else { Purpose::Retest };
     pairs.iter().map(|pair| trial(kind, purpose(pair), rail, pair)).collect()

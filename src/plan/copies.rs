@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use itertools::Itertools;
 
-use super::{Retests, Round, Task};
+use super::{Retests, Round, Task, rounds_apart};
 use crate::analysis::{Hop, Links, Measurement, measurement, touches, tournament, usable};
 use crate::model::{
     Batch, Concurrency, CopyJob, Direction, Engine, GpuIndex, Job, Node, Part, Purpose, Request, Route, TestKind,
@@ -159,18 +159,9 @@ impl Planner<'_> {
 
 /// Packs routes into rounds in which no two share a GPU or a link.
 fn apart(links: &Links, routes: impl Iterator<Item = Route>) -> Vec<Vec<Route>> {
-    let mut rounds: Vec<(BTreeSet<Hop>, Vec<Route>)> = Vec::new();
-    for route in routes {
+    rounds_apart(routes, |&route| {
         let direct = route.remote().is_none_or(|peer| links.allows_access(route.gpu, peer));
         let crossed = links.crossings(route, Direction::Write, direct).into_iter().map(|crossing| crossing.hop);
-        let hops: BTreeSet<Hop> = crossed.chain(route.gpus().map(Hop::GpuLink)).collect();
-        match rounds.iter_mut().find(|(taken, _)| taken.is_disjoint(&hops)) {
-            Some((taken, round)) => {
-                taken.extend(hops);
-                round.push(route);
-            }
-            None => rounds.push((hops, vec![route])),
-        }
-    }
-    rounds.into_iter().map(|(_, round)| round).collect()
+        crossed.chain(route.gpus().map(Hop::GpuLink)).collect()
+    })
 }

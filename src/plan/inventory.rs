@@ -1,6 +1,7 @@
 //! The first rounds of a run: read the machine's state, and start CUDA.
 
 use super::{Round, Task};
+use crate::analysis::rdma::takes_traffic;
 use crate::model::{Attempt, FabricState, Job, Node, Purpose, Request, VendorError};
 
 /// Each further probe may hang too.
@@ -11,10 +12,17 @@ const STALLS_IN_A_REPEAT: f64 = 3.0;
 /// `None` once the inventory is as complete as it will get.
 pub fn next(request: &Request, node: &Node) -> Option<Round> {
     if node.attempts.is_empty() {
-        let first = [Some(Job::FIRST_PROBE), request.wants_traffic().then_some(Job::Enumerate)];
+        let first = [Some(Job::FIRST_PROBE), request.needs_gpus().then_some(Job::Enumerate)];
         return Some(first.into_iter().flatten().map(|job| Task::new(Purpose::Measure, job)).collect());
     }
-    probe_the_others(request, node).or_else(|| start_cuda_again(node)).map(|task| vec![task])
+    let task = probe_the_others(request, node).or_else(|| start_cuda_late(request, node));
+    task.or_else(|| start_cuda_again(node)).map(|task| vec![task])
+}
+
+/// The RDMA stage alone needs CUDA only if the probe found both GPUs and adapters.
+fn start_cuda_late(request: &Request, node: &Node) -> Option<Task> {
+    let is_needed = !node.facts.gpus.is_empty() && takes_traffic(request, &node.facts);
+    (is_needed && attempts_of(node, &Job::Enumerate).is_empty()).then(|| Task::new(Purpose::Measure, Job::Enumerate))
 }
 
 fn attempts_of<'a>(node: &'a Node, job: &Job) -> Vec<(usize, &'a Attempt)> {

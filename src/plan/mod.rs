@@ -6,13 +6,18 @@ mod collectives;
 mod copies;
 pub mod inventory;
 pub(crate) mod offer;
+mod pairing;
+mod rdma;
 mod retests;
+pub(crate) mod wires;
+
+use std::collections::BTreeSet;
 
 pub use collectives::SETTINGS_TO_TRY;
 use itertools::Itertools;
 use retests::Retests;
 
-use crate::analysis::usable;
+use crate::analysis::{Hop, usable};
 use crate::model::{Attempt, Bundle, GpuIndex, Job, Layout, Moment, Node, Outcome, Purpose, Stage};
 
 #[derive(Debug, Clone, PartialEq)]
@@ -38,6 +43,7 @@ impl Task {
         match &self.job {
             Job::Enumerate => true,
             Job::Copy(_) => self.purpose != Purpose::Canary,
+            Job::Rdma(job) => job.side.is_none(),
             Job::Collective(job) => {
                 job.layout == Layout::SingleProcess && matches!(self.purpose, Purpose::Measure | Purpose::Retest)
             }
@@ -49,6 +55,7 @@ impl Task {
         match self.job.stage() {
             None if self.job == Job::Enumerate => "starting the CUDA driver".into(),
             None => "reading the machine's state".into(),
+            Some(_) if self.job.gpus().is_empty() => format!("{}: {}", self.purpose, self.job.name()),
             Some(_) => {
                 let layout = self.job.collective().map(|job| format!(" ({})", job.layout)).unwrap_or_default();
                 format!("{}: {}{layout} on GPU {}", self.purpose, self.job.name(), self.job.gpus().iter().join(","))
@@ -73,12 +80,14 @@ pub fn next(bundle: &Bundle) -> Option<Round> {
 fn traffic(bundle: &Bundle, node: &Node, gpus: &[GpuIndex]) -> Option<Round> {
     // Whatever stopped, killed or refused a worker would do so again, and says nothing about the GPUs.
     let interfered = |attempt: &Attempt| attempt.workers.iter().any(|end| end.stopped || end.outcome.was_prevented());
-    if gpus.is_empty() || node.attempts.iter().any(interfered) {
+    let has_ports = node.attempts.iter().rfind(|it| it.job == Job::FIRST_PROBE).is_some_and(Attempt::finished);
+    if gpus.is_empty() && (bundle.request.needs_gpus() || !has_ports) || node.attempts.iter().any(interfered) {
         return None;
     }
     let (request, retests) = (&bundle.request, &Retests::new(bundle, node));
     request.stages.iter().find_map(|stage| match stage {
         Stage::P2p => copies::next(request, node, gpus, retests),
+        Stage::Rdma => rdma::next(request, node, retests),
         Stage::Nccl => collectives::next(request, node, gpus, retests),
         Stage::Isolate | Stage::Unknown => None,
     })
@@ -102,4 +111,20 @@ pub fn last_probe(node: &Node) -> Option<Round> {
     let had_traffic = node.attempts.iter().any(|attempt| attempt.job.stage().is_some());
     let prober_lives = node.attempts.iter().rfind(|attempt| attempt.job.is_probe()).is_none_or(Attempt::finished);
     (had_traffic && prober_lives).then(|| vec![Task::new(Purpose::Measure, Job::Probe { moment: Moment::After })])
+}
+
+/// Packs routes into rounds in which no two share a hop.
+fn rounds_apart<T>(routes: impl IntoIterator<Item = T>, hops_of: impl Fn(&T) -> BTreeSet<Hop>) -> Vec<Vec<T>> {
+    let mut rounds: Vec<(BTreeSet<Hop>, Vec<T>)> = Vec::new();
+    for route in routes {
+        let hops = hops_of(&route);
+        match rounds.iter_mut().find(|(taken, _)| taken.is_disjoint(&hops)) {
+            Some((taken, round)) => {
+                taken.extend(hops);
+                round.push(route);
+            }
+            None => rounds.push((hops, vec![route])),
+        }
+    }
+    rounds.into_iter().map(|(_, round)| round).collect()
 }

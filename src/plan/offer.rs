@@ -8,6 +8,7 @@ use itertools::Itertools;
 use super::Task;
 use super::cluster::RankAssignment;
 use crate::analysis::adapters::{rails, takes_hca_list};
+use crate::analysis::rdma::wire_ports;
 use crate::analysis::{Class, JUDGED_BYTES, Links, largest_fitting_bytes, pairs, usable};
 use crate::model::{Collective, CollectiveJob, GpuIndex, Job, Layout, Library, Node, Profile, Rail, Request, Sweep};
 
@@ -39,10 +40,12 @@ impl Offer {
             None if node.facts.collectives.is_empty() => Vec::new(),
             None => all.clone(),
         };
+        let has_sent = !node.facts.rdma.is_empty();
+        let ports = if has_sent { wire_ports(request, node) } else { Vec::new() };
         if gpus.is_empty() || !gpus.iter().all(|gpu| usable.contains(gpu)) {
-            return Ok(Self::default());
+            return Ok(Self { gpus: Vec::new(), profile: Profile { ports, ..Profile::default() } });
         }
-        Ok(Self { profile: profile(node, &gpus, &all), gpus })
+        Ok(Self { profile: Profile { ports, ..profile(node, &gpus, &all) }, gpus })
     }
 
     pub fn task(&self, place: RankAssignment, request: &Request, node: &Node) -> Task {
@@ -64,7 +67,7 @@ impl Offer {
 
 /// Allows three times a start-up across nodes that worked, with room for a partner that begins late.
 fn pair_startup_s(request: &Request, node: &Node) -> Option<f64> {
-    let spanned = node.attempts.iter().filter(|it| it.job.spans_nodes());
+    let spanned = node.attempts.iter().filter(|it| it.job.spans_nodes() && it.job.collective().is_some());
     let healthy = spanned.filter(|attempt| attempt.finished()).map(|attempt| attempt.startup_s).reduce(f64::max)?;
     Some((3.0 * (healthy + request.limits.stall_s)).min(request.limits.startup_s))
 }
@@ -99,6 +102,7 @@ fn profile(node: &Node, gpus: &[GpuIndex], on_host: &[GpuIndex]) -> Profile {
         pcie_gbps,
         virtual_machine: facts.in_virtual_machine(),
         cpus: facts.system.iter().find_map(|system| system.cpus_allowed),
+        ports: Vec::new(),
     }
 }
 

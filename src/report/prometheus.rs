@@ -49,6 +49,10 @@ pub fn render(bundle: &Bundle) -> String {
             .for_each(|(series, value)| speed(&mut gauges, &node.name, series, value));
     }
     figures::across_nodes(bundle).into_iter().for_each(|it| speed(&mut gauges, &bundle.host, it.series, it.measured));
+    for (cluster, trial) in bundle.cluster.iter().flat_map(|it| it.wires.iter().map(move |trial| (it, trial))) {
+        let values = trial.results.iter().map(measurement::rdma::view).filter_map(|it| Some((it.series(), it.value?)));
+        values.for_each(|(series, value)| speed(&mut gauges, cluster.name(trial.members[0]), series, value));
+    }
     let family = |((name, help), series): (Metric, BTreeMap<String, f64>)| {
         let samples = series.iter().map(|(labels, value)| format!("fabcheck_{name}{{{labels}}} {value}\n")).join("");
         format!("# HELP fabcheck_{name} {help}\n# TYPE fabcheck_{name} gauge\n{samples}")

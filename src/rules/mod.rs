@@ -14,6 +14,7 @@ mod nvlink;
 mod pcie;
 mod pipeline;
 mod policy;
+mod rdma;
 mod repair_steps;
 mod rule;
 pub(crate) mod run;

@@ -84,6 +84,7 @@ fn inspect_cluster(scope: &ClusterScope, mut findings: Vec<Finding>, checks: &mu
     let mut results = Vec::from_iter(cluster::twins::nccl_versions(scope, &mut findings));
     results.extend(cluster::drift::inspect(scope, &mut findings));
     results.extend(twin_ports);
+    results.extend(cluster::wires::inspect(scope, &mut findings));
     results.extend(cluster::transport::inspect(scope, &mut findings));
     results.extend(cluster::traffic::inspect(&scope.blame, &mut findings));
     findings.iter_mut().for_each(|finding| policy::apply(scope.bundle, None, finding));

@@ -41,17 +41,30 @@ pub fn conclude(bundle: &mut Bundle, mut findings: Vec<Finding>, checks: Vec<Che
 
 fn kinds_run(node: &Node) -> Vec<TestKind> {
     let all = measurement::of_node(node);
-    all.iter().filter(|it| it.relevance != Relevance::Canary).map(Measurement::kind).dedup().collect()
+    // A route that could not be set up has a result, and moved nothing.
+    let ran = all.iter().filter(|it| it.relevance != Relevance::Canary && (it.value.is_some() || it.wrong.is_some()));
+    ran.map(Measurement::kind).dedup().collect()
+}
+
+fn crossed_a_cable(bundle: &Bundle) -> bool {
+    let mut own = bundle.nodes.iter().flat_map(|node| &node.facts.rdma);
+    own.any(|result| !result.route.is_loopback() && result.checked_bytes > 0)
+        || bundle.cluster.as_ref().is_some_and(|cluster| !cluster.wires.is_empty() || !cluster.trials.is_empty())
 }
 
 fn describe_traffic(ran: &[TestKind]) -> String {
-    let what = ran.iter().map(|kind| kind.noun()).unique().join(" and ");
+    let nouns = ran.iter().map(|kind| kind.noun()).unique().collect_vec();
+    let what = match &nouns[..] {
+        [first @ .., last] if !first.is_empty() => format!("{} and {last}", first.join(", ")),
+        _ => nouns.concat(),
+    };
     match (ran.contains(&TestKind::Copy), ran.contains(&TestKind::Collective)) {
         _ if ran.is_empty() => "status shows no fault; no traffic was run".into(),
         (true, true) => format!("{what} ran, and their bytes were right"),
         (true, false) => format!("{what} ran, and their bytes were right; no collective was run"),
+        (false, false) => format!("{what} ran, and their bytes were right; no copies or collectives were run"),
         // nccl-tests' flags can turn the checks off.
-        (false, _) => format!("{what} ran without a fault; no copies were run"),
+        (false, true) => format!("{what} ran without a fault; no copies were run"),
     }
 }
 
@@ -97,6 +110,9 @@ fn summary(bundle: &Bundle, findings: &[Finding], ran: &[TestKind]) -> String {
         [] if !live => "no fault found".into(),
         [] => describe_traffic(ran),
     };
+    if raised.is_empty() && ran.contains(&TestKind::Rdma) && !crossed_a_cable(bundle) {
+        summary += "; loopback proves no network cable";
+    }
     summary.extend(bundle.cluster.as_ref().filter(|_| raised.is_empty()).map(super::cluster::reach));
     if !bundle.request.skipped.is_empty() {
         summary += &format!(" (skipped: {})", bundle.request.skipped.iter().join(", "));
@@ -116,7 +132,7 @@ fn identities(bundle: &Bundle, findings: &[Finding]) -> BTreeMap<Part, Identity>
             parts.insert(name.map_or(Part::Gpu(id), |name| Part::Gpu(id).on(name)), gpu.identity());
         }
         if let Some(nic) = facts.nics.iter().find(|nic| matches!(part, Part::Nic(name) if *name == nic.name)) {
-            parts.insert(subject.clone(), Identity { bus_id: nic.bus_id, ..Identity::default() });
+            parts.insert(subject.clone(), nic.identity());
         }
     }
     parts

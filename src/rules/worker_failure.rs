@@ -7,9 +7,12 @@ use crate::analysis::usable;
 use crate::model::{Action, Attempt, Call, Finding, Job, Part, Severity};
 use crate::text::gpu_list;
 
-/// Names a call and its GPUs: `cuMemcpyPeerAsync on GPUs 1,2`.
+pub const AFTER_AN_ADAPTER_FAILED: &str = "Look in the kernel log for the adapter's driver, and reboot. If it returns, update the adapter's firmware or replace it.";
+
+/// Names a call and its parts: `cuMemcpyPeerAsync on GPUs 1,2`.
 pub fn place(call: &Call) -> String {
-    if call.gpus.is_empty() { call.name.clone() } else { format!("{} on {}", call.name, gpu_list(&call.gpus)) }
+    let parts = call.nics.iter().cloned().chain((!call.gpus.is_empty()).then(|| gpu_list(&call.gpus))).join(" and ");
+    if parts.is_empty() { call.name.clone() } else { format!("{} on {parts}", call.name) }
 }
 
 /// Names the worker that ended the attempt: `rank 2 (pid 41)`.
@@ -34,6 +37,8 @@ pub fn findings<'a>(
         };
         let parts = usable::blame(scope.node, attempt).into_iter().map(widen);
         let finding = rule.finding(Severity::Fail, message).about(parts).citing([evidence]);
+        let is_an_adapters = matches!(finding.subjects[..], [Part::Nic(_), ..]);
+        let finding = if is_an_adapters { finding.only_step(AFTER_AN_ADAPTER_FAILED) } else { finding };
         if usable::crashed_among_several(scope.node, attempt) {
             finding.detail("other copies were running too, and it did not come back with one at a time")
         } else if attempt.workers.iter().any(|end| end.unreaped) {

@@ -30,7 +30,7 @@ const REAP_TIME: Duration = Duration::from_secs(10);
 const LAST_REAP_TIME: Duration = Duration::from_secs(1);
 const SAMPLES_IN_A_SOAK: f64 = 6.0;
 
-/// Passes NCCL's ids between the nodes of a job. No call may block.
+/// Passes NCCL's ids and the adapters' addresses between the nodes of a job. No call may block.
 pub trait Exchange {
     fn publish(&mut self, group: u64, id: &[u8]);
     fn fetch(&mut self, group: u64) -> Option<Vec<u8>>;

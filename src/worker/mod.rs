@@ -4,8 +4,10 @@ pub mod channel;
 mod collective;
 mod copy;
 mod driver;
+mod numa;
 pub mod probe;
 pub mod protocol;
+mod rdma;
 mod serve;
 
 use std::hash::{DefaultHasher, Hash, Hasher};

@@ -4,7 +4,6 @@ mod gpus;
 mod links;
 mod state;
 
-use std::collections::BTreeMap;
 use std::io::ErrorKind;
 
 use gpus::Gpus;
@@ -12,8 +11,8 @@ use gpus::Gpus;
 use super::channel::Channel;
 use crate::host::kernel_log::KernelLog;
 use crate::host::pci::Bus;
-use crate::host::{self, nics, system_path};
-use crate::model::{Driver, GpuIndex, Moment, Nic, Phase, Unavailable};
+use crate::host::{self, nics, product_data, system_path};
+use crate::model::{Driver, GpuIndex, Moment, Nic, Phase, Unavailable, counter};
 use crate::parse::signature::kernel_event;
 
 /// Keeps what the first sample found, so that later ones are quick.
@@ -80,7 +79,8 @@ impl Prober {
 
     fn list_devices(&mut self, channel: &Channel) {
         let root = system_path("/");
-        let ports = nics::read(&root, Moment::Before);
+        let mut ports = nics::read(&root, Moment::Before);
+        product_data::add_serials(&root, &mut ports);
         let adapters: Vec<_> = ports.iter().filter_map(|nic| nic.bus_id).collect();
         self.bus = Bus::scan(&system_path("/sys/bus/pci/devices"), &adapters);
         self.bus.devices().for_each(|device| channel.fact(device.clone()));
@@ -91,9 +91,10 @@ impl Prober {
 
     /// A management port refuses to give its counters, and logs each refusal.
     fn report_ports(&self, ports: Vec<Nic>, channel: &Channel) {
+        let names = counter::PORT_ALL.concat();
         for nic in ports {
             let management = self.management_ports.contains(&nic.name);
-            let counters = if management { BTreeMap::new() } else { nics::counters(&system_path("/"), &nic) };
+            let counters = nics::counters(&system_path("/"), &nic.id(), if management { &[] } else { &names });
             channel.fact(Nic { management, counters, ..nic });
         }
     }

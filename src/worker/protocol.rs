@@ -31,7 +31,7 @@ pub struct Assignment {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub enum Order {
     Start(Box<Assignment>),
-    /// The id that rank 0's process made.
+    /// The id that rank 0's process made, or a message from the other end of a wire.
     UniqueId(Vec<u8>),
     /// The probe has sampled under load.
     Release,

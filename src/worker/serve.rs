@@ -13,6 +13,7 @@ use super::copy::Copier;
 use super::driver::Driver;
 use super::probe::Prober;
 use super::protocol::{Assignment, Event, Order, STARVED};
+use super::rdma::Sender;
 use crate::host::without_sysroot;
 use crate::model::{Job, Library, Moment, Unavailable, VendorError};
 use crate::sys::cuda;
@@ -23,6 +24,7 @@ struct Worker {
     prober: Prober,
     driver: Driver,
     copier: Copier,
+    sender: Sender,
 }
 
 /// The supervisor's socket is standard input.
@@ -79,7 +81,9 @@ impl Worker {
             }
             Job::Enumerate => self.driver.enumerate(channel),
             Job::Copy(job) => self.copier.run(job, assignment, &mut self.driver, channel),
+            Job::Rdma(job) => self.sender.run(job, assignment, &mut self.driver, channel),
             Job::Collective(job) => {
+                self.sender.release(channel);
                 self.copier.release(channel)?;
                 collective::run(job, assignment, &mut self.driver, channel)
             }

@@ -10,7 +10,7 @@ from graphlib import TopologicalSorter
 from pathlib import Path
 
 PACKAGES = "qemu-system-x86 seabios busybox-static dash util-linux iproute2 perftest ibverbs-utils ibverbs-providers".split()
-MODULES = "virtio_pci virtio_console crc32_generic ib_uverbs rdma_rxe veth bridge sch_netem".split()
+MODULES = "virtio_pci virtio_console crc32_generic ib_uverbs rdma_rxe veth bridge sch_netem sch_ingress cls_u32 act_gact".split()
 
 
 def default_cache() -> Path:

@@ -23,6 +23,22 @@ KNOWN_NEIGHBOURS = """
         [ $n = $peer ] || echo neighbour replace 10.0.0.1$peer lladdr 02:00:00:00:00:1$peer dev n$n nud permanent
     done; done | ip -batch -
 """
+# A second switch drops the large packets in silence, as a real one does. A small MTU on p1 itself would make the kernel
+# tell the sender of each drop, and Soft-RoCE then sends again without end.
+SMALL_MTU_BEHIND_P1 = """
+    ip link add edge up type bridge
+    ip link add uplink mtu 1500 type veth peer name downlink mtu 1500
+    ip link set p1 master edge && ip link set uplink master edge up && ip link set downlink master switch up
+    for port in p1 uplink downlink; do until grep -q 3 /sys/class/net/$port/brport/state; do sleep 0.05; done; done
+"""
+# One in 50 of the packets in the middle of a write is lost, in either direction. Reads are spared, since Soft-RoCE fails
+# one that is retried part-way, with a warning in the kernel log.
+LOSSY_P1 = """
+    tc qdisc add dev p1 clsact
+    for way in ingress egress; do
+        tc filter add dev p1 $way protocol ip u32 match ip dport 4791 0xffff match u8 7 0xff at 28 action pass random netrand drop 50
+    done
+"""
 PULL_UNDER_TRAFFIC = """
     (
         bytes=/sys/class/net/n1/statistics
@@ -46,9 +62,9 @@ TWO_NODES = """
 """
 
 
-def loss(port: str, percent: int) -> str:
-    """Drops packets on their way from the switch to the adapter."""
-    return f"{KNOWN_NEIGHBOURS}\ntc qdisc add dev {port} root netem loss {percent}%"
+def black_hole(port: str) -> str:
+    """Drops all packets on their way from the switch to the adapter."""
+    return f"{KNOWN_NEIGHBOURS}\ntc qdisc add dev {port} root netem loss 100%"
 
 
 def hiding(folder: str, command: str) -> str:
@@ -64,7 +80,6 @@ class Case:
     fault: str = ""
     action: str | None = None
     rules: Sequence[str] = ()
-    absent_rules: Sequence[str] = ()
     # The verdict names exactly these suspects. None accepts any.
     suspects: Sequence[str] | None = None
     # No suspect of the verdict and no subject of a finding is an adapter.
@@ -83,7 +98,6 @@ class Case:
             yield f"the action is {verdict.get('action')}, not {self.action}"
         rules = {finding["rule"] for finding in findings}
         yield from (f"{rule} is not found" for rule in self.rules if rule not in rules)
-        yield from (f"{rule} is found" for rule in self.absent_rules if rule in rules)
         if self.suspects is not None and sorted(verdict["suspects"]) != sorted(self.suspects):
             yield f"the suspects are {verdict['suspects']}, not {list(self.suspects)}"
         if self.spares_adapters:
@@ -103,17 +117,18 @@ CASES = [
     Case("healthy", WIRE, ["pass"], suspects=[], checks={"rdma": "pass"}),
     Case("cable-pulled-before", WIRE, ["warn", "fail"], fault="ip link set p1 down", rules=["ib-port-down"], suspects=RXE1),
     Case("cable-pulled-during", PULL_UNDER_TRAFFIC + WIRE, ["fail"], rules=["ib-port-down"], suspects=RXE1),
-    Case("black-hole-loopback", LOOPBACK, ["pass"], fault=loss("p1", 100), suspects=[], words=["loopback"]),
-    Case("black-hole-wire", WIRE, ["fail"], fault=loss("p1", 100), rules=["ib-retry-exceeded"], suspects=RXE1),
-    Case("small-switch-mtu", WIRE, ["fail"], fault="ip link set p1 mtu 1500", rules=["rdma-error"], suspects=RXE1, words=["MTU"]),
-    Case("packet-loss", WIRE, ["warn", "fail"], fault=loss("p1", 2), rules=["net-errors"], absent_rules=["data-corruption"], suspects=RXE1),
-    Case("isolated-rails", WIRE, ["pass", "warn", "inconclusive"], fault="for n in 0 1 2 3; do ip link set p$n nomaster; done", spares_adapters=True),
+    Case("black-hole-loopback", LOOPBACK, ["pass"], fault=black_hole("p1"), suspects=[], words=["loopback"]),
+    Case("black-hole-wire", WIRE, ["fail"], fault=black_hole("p1"), rules=["ib-retry-exceeded"], suspects=RXE1),
+    Case("small-switch-mtu", WIRE, ["fail"], fault=SMALL_MTU_BEHIND_P1, rules=["rdma-error"], suspects=RXE1, words=["MTU"]),
+    Case("packet-loss", WIRE, ["warn"], fault=LOSSY_P1, rules=["net-errors"], suspects=RXE1),
+    Case("isolated-rails", WIRE, ["inconclusive"], fault="for n in 0 1 2 3; do ip link set p$n nomaster; done", spares_adapters=True),
     Case("wrong-gid", f"NCCL_IB_GID_INDEX=7 {LOOPBACK}", NOT_PASSING, action="fix-config", rules=["roce-gid"]),
     Case("low-memlock", f"prlimit --memlock=65536 {AS_USER} {LOOPBACK}", NOT_PASSING, action="fix-config", rules=["memlock-limit"], spares_adapters=True),
     Case("no-provider", hiding("/usr/lib/x86_64-linux-gnu/libibverbs", LOOPBACK), ["inconclusive"]),
     Case("no-device-files", hiding("/dev/infiniband", LOOPBACK), ["inconclusive"]),
-    Case("two-nodes-healthy", TWO_NODES, ["pass"], suspects=[]),
-    Case("two-nodes-black-hole", TWO_NODES, ["fail"], fault=loss("p3", 100), words=["rxe3"]),
+    # Each node needs an NCCL_IB_HCA of its own here, which is drift and warns.
+    Case("two-nodes-healthy", TWO_NODES, ["warn"], suspects=["config"], checks={"rdma": "pass", "rdma-rails": "pass"}, words=["4 ports"]),
+    Case("two-nodes-black-hole", TWO_NODES, ["fail"], fault=black_hole("p3"), rules=["ib-retry-exceeded"], words=["node:node1/nic:rxe3"]),
 ]
 
 

@@ -1,6 +1,9 @@
 //! Tests that need a GPU with 10 GiB free: `cargo test --test hardware -- --ignored`.
 
-use fabcheck::model::Corruption;
+use std::fs::File;
+use std::io::{Seek, SeekFrom};
+
+use fabcheck::model::{Corruption, RdmaJob};
 use fabcheck::sys::cuda::{self, Buffer, Kernels, MismatchCounter, Stream};
 
 const GIB: u64 = 1 << 30;
@@ -35,4 +38,13 @@ fn the_check_reports_one_flipped_bit_at_its_offset() {
             Some(Corruption { wrong: 1, first_offset_bytes: offset, bits: 1 << (offset % 8 * 8 + bit) })
         );
     }
+}
+
+#[test]
+#[ignore = "needs a GPU, and the open kernel modules"]
+fn gpu_memory_is_exported_as_a_dma_buf_of_its_whole_size() {
+    let bytes = 3 * RdmaJob::SAMPLE_BYTES;
+    let buffer = Buffer::on_device(cuda::init().unwrap()[0].context().unwrap(), bytes).unwrap();
+    let mut file = File::from(buffer.export(false).unwrap());
+    assert_eq!(file.seek(SeekFrom::End(0)).unwrap(), bytes);
 }

@@ -6,7 +6,7 @@ use itertools::Itertools;
 
 use crate::support::Folder;
 
-pub const MACHINES: [&str; 16] = [
+pub const MACHINES: [&str; 17] = [
     "h200-vm-1",
     "a100-sxm-4",
     "hgx-a100-8",
@@ -18,6 +18,7 @@ pub const MACHINES: [&str; 16] = [
     "hgx-b300-8",
     "hgx-b300-cx8-8",
     "gb200-4",
+    "gb200-cx8-4",
     "dgx1-v100-8",
     "h100-bridged-4",
     "l40s-8",
@@ -57,13 +58,13 @@ fn every_healthy_machine_passes() {
 }
 
 #[test]
-#[ignore = "320 runs; `.ci/run` includes it"]
+#[ignore = "340 runs; `.ci/run` includes it"]
 fn every_healthy_machine_passes_with_twenty_noise_seeds() {
     assert_healthy("run", 1..21, |_| 1);
 }
 
 #[test]
-#[ignore = "320 jobs; `.ci/run` includes it"]
+#[ignore = "340 jobs; `.ci/run` includes it"]
 fn every_healthy_cluster_passes_with_twenty_noise_seeds() {
     assert_healthy("cluster", 1..21, |seed| match seed % 10 {
         0 => 4,

@@ -11,6 +11,7 @@ mod figures;
 mod health;
 mod healthy;
 mod layers;
+mod rdma;
 mod recorded;
 mod reference;
 mod reports;

@@ -43,6 +43,8 @@ fn the_simulated_machine_matches_the_real_one() {
             .as_array()
             .unwrap()
             .iter()
+            // The recording's release had no such stage.
+            .filter(|check| check["name"] != "rdma")
             .map(|check| format!("{} {}", check["name"], check["status"]))
             .collect::<Vec<_>>()
     };

@@ -6,15 +6,17 @@ use itertools::Itertools;
 
 use super::shortfall::Shift;
 use super::{digest, figures};
+use crate::analysis::rdma::Cause;
 use crate::model::{
-    Baseline, Bundle, Change, Digest, Figure, GpuDigest, GpuId, GpuIndex, Node, Part, Series, Severity, Test,
+    Baseline, Bundle, Change, Digest, Figure, GpuDigest, GpuId, GpuIndex, Node, Part, Series, Severity, Stage, Test,
 };
 
 pub fn from_bundle(bundle: &Bundle, file: String, tolerance_percent: f64) -> Baseline {
     let failures = bundle.findings.iter().filter(|finding| finding.severity == Severity::Fail);
     let failures = failures.map(digest::fault).collect();
     let nodes = bundle.nodes.iter().map(|node| digest::with_network(node, &bundle.request)).collect();
-    Baseline { file, time: bundle.time, tolerance_percent, failures, nodes, figures: figures::across_nodes(bundle) }
+    let (figures, later_stages) = (figures::across_nodes(bundle), bundle.request.later_stages());
+    Baseline { file, time: bundle.time, tolerance_percent, failures, nodes, figures, later_stages }
 }
 
 #[derive(Default)]
@@ -42,7 +44,7 @@ pub fn compare(bundle: &Bundle, baseline: &Baseline) -> Vec<Comparison> {
     let digests = bundle.nodes.iter().map(|node| digest::with_network(node, &bundle.request)).collect_vec();
     let same_gpus = |old: &Digest, new: &Digest| old.gpus.iter().any(|a| new.gpus.iter().any(|b| same_uuid(a, b)));
     let matched = pair_up(&baseline.nodes, &digests, &[&same_gpus, &|old, new| old.name == new.name, &|_, _| true]);
-    let mut comparisons = Vec::new();
+    let (mut comparisons, later_stages) = (Vec::new(), bundle.request.later_stages());
     for (index, (node, new)) in bundle.nodes.iter().zip(&digests).enumerate() {
         // One known-good node serves as the twin of any number.
         let counterpart = matched[index].or((baseline.nodes.len() == 1).then_some(0));
@@ -51,6 +53,8 @@ pub fn compare(bundle: &Bundle, baseline: &Baseline) -> Vec<Comparison> {
             Some(old) => comparison.of_nodes(&baseline.nodes[old], new, node, tolerance),
             None => comparison.obstacles.push("the baseline has no node to compare this one with".into()),
         }
+        comparison.only_now.retain(|test| !baseline.later_stages.contains(&test.stage()));
+        comparison.only_before.retain(|test| !later_stages.contains(&test.stage()));
         comparisons.push(comparison);
     }
     if baseline.nodes.len().max(digests.len()) > 1 || bundle.cluster.is_some() {
@@ -106,6 +110,22 @@ impl Comparison {
         }
         if !old.summarised && !new.summarised {
             self.of_figures(&old.figures, &new.figures, tolerance);
+            self.of_gpudirect(old, node);
+        }
+    }
+
+    /// Figures in GPU memory that one side lacks since it had no GPUDirect RDMA are a loss or a gain, and no gap.
+    fn of_gpudirect(&mut self, old: &Digest, node: &Node) {
+        let in_gpu_memory = |test: &Test| matches!(test, Test::Rdma { gpu_memory: true, .. });
+        let is_missing = node.facts.rdma.iter().any(|result| Cause::of(result, false) == Some(Cause::NoGpuDirect));
+        if is_missing && self.only_before.iter().any(in_gpu_memory) {
+            self.losses.push((Part::Config, "the adapters can no longer reach GPU memory".into()));
+        }
+        if old.figures.iter().any(|figure| figure.series.test.stage() == Stage::Rdma) {
+            // All adapters at once run in GPU memory where they can, and otherwise in the host's.
+            let is_gained = self.only_now.iter().any(in_gpu_memory);
+            self.only_now.retain(|test| !in_gpu_memory(test));
+            self.only_before.retain(|test| !(is_gained && matches!(test, Test::Rdma { all_at_once: true, .. })));
         }
     }
 
@@ -142,6 +162,11 @@ impl Comparison {
     }
 
     fn of_figures(&mut self, old: &[Figure], new: &[Figure], tolerance: f64) {
+        // An adapter's figure stays its own, whichever GPU now stands beside it.
+        let key = |series: &Series| match series.test.stage() {
+            Stage::Rdma => Series { gpus: Vec::new(), ..series.clone() },
+            _ => series.clone().sorted(),
+        };
         let mut before: BTreeMap<_, Vec<&Figure>> = BTreeMap::new();
         for figure @ Figure { series, .. } in old {
             let rename = |&gpu: &GpuIndex| match self.renamed.get(&gpu.into()) {
@@ -150,12 +175,12 @@ impl Comparison {
                 None => self.renamed.is_empty().then_some(gpu),
             };
             match series.gpus.iter().map(rename).collect() {
-                Some(gpus) => before.entry(Series { gpus, ..series.clone() }.sorted()).or_default().insert(0, figure),
+                Some(gpus) => before.entry(key(&Series { gpus, ..series.clone() })).or_default().insert(0, figure),
                 None => self.only_before.push(series.test),
             }
         }
         for Figure { series, measured, noise } in new.iter().cloned() {
-            match before.get_mut(&series.clone().sorted()).and_then(Vec::pop) {
+            match before.get_mut(&key(&series)).and_then(Vec::pop) {
                 Some(old) if series.test.is_timed() && old.measured > 0.0 => {
                     let noise = noise.hypot(old.noise);
                     self.shifts.push(Shift { series, measured, expected: old.measured, noise, tolerance });

@@ -3,12 +3,15 @@
 use itertools::Itertools;
 
 use super::{Analysis, Conditions, Measurement, Relevance};
-use crate::analysis::{Assessed, Class, Expectation, NvLinks, NvlinkTraffic, Speed, pairs};
+use crate::analysis::{
+    Assessed, Class, Expectation, FAR_ADAPTER_FACTOR, NvLinks, NvlinkTraffic, Speed, adapters, pairs,
+};
 use crate::model::{
-    Attempt, Collective, CollectiveJob, CollectiveResult, Concurrency, DataType, Device, Facts, GpuIndex, Layout,
-    Library, Origin, Purpose, Reduction, Severity, Sourced, Stage, Test, TestKind, TestResult,
+    Attempt, Collective, CollectiveJob, CollectiveResult, Concurrency, DataType, Device, GpuIndex, Layout, Library,
+    Origin, Purpose, Reduction, Severity, Sourced, Stage, Test, TestKind, TestResult,
 };
 use crate::parse::settings::integer;
+use crate::text::rate;
 
 pub const ANALYSIS: Analysis = Analysis { stage: Stage::Nccl, assess, is_complete };
 
@@ -47,9 +50,9 @@ pub fn view_as(result: &CollectiveResult, layout: Layout, nodes: u32, timed: boo
 }
 
 /// A missing libnccl has a finding of its own.
-fn is_complete(facts: &Facts, gpus: &[GpuIndex], all: &[&Measurement]) -> bool {
+fn is_complete(speed: &Speed, gpus: &[GpuIndex], all: &[&Measurement]) -> bool {
     all.iter().any(|it| it.kind() == TestKind::Collective)
-        || !gpus.is_empty() && facts.why_unavailable(Library::NCCL).is_some()
+        || !gpus.is_empty() && speed.node.facts.why_unavailable(Library::NCCL).is_some()
 }
 
 fn assess(speed: &Speed, rows: &mut [Assessed]) {
@@ -103,6 +106,9 @@ impl Speed<'_> {
             return None;
         }
         let pairwise = operation.collective.is_pairwise();
+        if self.is_forced_through_adapters(origin) {
+            return self.over_adapters(gpus).filter(|_| !pairwise);
+        }
         let (collective, ranks, bytes) = (operation.collective, gpus.len() as u32, result.bytes);
         let nvls = self.may_use_nvls(origin);
         let traffic = NvlinkTraffic::Collective { collective, ranks, bytes, nvls };
@@ -134,6 +140,25 @@ impl Speed<'_> {
             expected.sum += ", judged as a ring since the text does not show NVLS";
         }
         Some(expected)
+    }
+
+    /// With both of these settings NCCL takes each GPU for a node, which is a known way to test the adapters.
+    fn is_forced_through_adapters(&self, origin: &Origin) -> bool {
+        let facts = &self.node.facts;
+        let is_set = |name| facts.setting(name).is_some_and(|setting| integer(&setting.value) == Some(1));
+        let mut logs = facts.transports.iter().filter(|it| it.origin == *origin || !self.node.is_live());
+        is_set("NCCL_P2P_DISABLE") && is_set("NCCL_SHM_DISABLE") && logs.any(|it| it.net > 0 && !it.uses_sockets())
+    }
+
+    /// A ring then takes each GPU's share of the adapters. One published figure is 0.72 of that.
+    fn over_adapters(&self, gpus: &[GpuIndex]) -> Option<Expectation> {
+        let facts = &self.node.facts;
+        let rails = adapters::rails(facts, &gpus.iter().filter_map(|&gpu| facts.gpu(gpu)).collect_vec());
+        let each =
+            rails.iter().map(|rail| rail.gbps).sum::<Option<f64>>().filter(|&all| all > 0.0)? / gpus.len() as f64;
+        let sum = format!("the {} GB/s of adapters that each GPU has", rate(each));
+        let floors = Class::Net.floors().scaled(FAR_ADAPTER_FACTOR);
+        Some(Expectation { class: Class::Net, floors, raw_gbps: each, sum, site_floor_gbps: None, ceiling_gbps: None })
     }
 
     /// Whether NCCL's log shows that NVLS was set up, and no setting keeps NCCL from it. Pasted logs must all show it.

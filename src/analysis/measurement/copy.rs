@@ -7,8 +7,8 @@ use itertools::Itertools;
 use super::{Analysis, Conditions, Measurement};
 use crate::analysis::{Assessed, Class, Distance, Expectation, Hop, NvlinkTraffic, Speed, outlier};
 use crate::model::{
-    Concurrency, CopyResult, Direction, Facts, GpuIndex, Origin, Severity, Stage, Test, TestKind, TestResult,
-    TrafficPath, Transfer, stats,
+    Concurrency, CopyResult, Direction, GpuIndex, Origin, Severity, Stage, Test, TestKind, TestResult, TrafficPath,
+    Transfer, stats,
 };
 use crate::text::rate;
 
@@ -32,7 +32,7 @@ pub fn view(result: &CopyResult) -> Measurement<'_> {
     }
 }
 
-fn is_complete(_: &Facts, gpus: &[GpuIndex], all: &[&Measurement]) -> bool {
+fn is_complete(_: &Speed, gpus: &[GpuIndex], all: &[&Measurement]) -> bool {
     let checked = all.iter().filter(|it| it.kind() == TestKind::Copy && it.checked_bytes > 0);
     !gpus.is_empty() && gpus.iter().all(|&gpu| checked.clone().any(|it| it.gpus().next() == Some(gpu)))
 }

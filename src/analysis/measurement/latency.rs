@@ -2,7 +2,7 @@
 
 use super::{Analysis, Conditions, Measurement};
 use crate::analysis::{Assessed, Speed};
-use crate::model::{Facts, GpuIndex, Latency, Severity, Stage, Test, TestKind, TestResult, TrafficPath};
+use crate::model::{GpuIndex, Latency, Severity, Stage, Test, TestKind, TestResult, TrafficPath};
 
 pub const ANALYSIS: Analysis = Analysis { stage: Stage::P2p, assess, is_complete };
 
@@ -26,7 +26,7 @@ fn assess(_: &Speed, latencies: &mut [Assessed]) {
 }
 
 /// A chase that read a wrong pointer has no time. The worker records it as a copy with wrong data.
-fn is_complete(_: &Facts, gpus: &[GpuIndex], all: &[&Measurement]) -> bool {
+fn is_complete(_: &Speed, gpus: &[GpuIndex], all: &[&Measurement]) -> bool {
     let chased = all.iter().filter(|it| it.kind() == TestKind::Latency && it.value > Some(0.0) || it.wrong.is_some());
     gpus.iter().all(|&gpu| chased.clone().any(|it| it.gpus().next() == Some(gpu)))
 }

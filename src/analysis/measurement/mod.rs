@@ -7,6 +7,7 @@
 pub mod collective;
 mod copy;
 mod latency;
+pub mod rdma;
 
 use std::collections::HashMap;
 use std::fmt;
@@ -15,8 +16,8 @@ use itertools::Itertools;
 
 use super::{Assessed, Speed};
 use crate::model::{
-    Cluster, Concurrency, Corruption, Device, Endpoint, Facts, GpuIndex, Layout, MemberResult, Node, Origin, Part,
-    Purpose, Route, Series, Shape, Stage, Test, TestKind, TestResult, Trial,
+    Cluster, Concurrency, Corruption, Device, Endpoint, GpuIndex, Layout, MemberResult, Node, Origin, Part, Purpose,
+    Route, Series, Shape, Stage, Test, TestKind, TestResult, TrafficPath, Trial,
 };
 
 pub struct Measurement<'a> {
@@ -70,7 +71,7 @@ pub struct Analysis {
     /// Judges the kind's current measurements.
     pub assess: fn(&Speed, &mut [Assessed]),
     /// Whether the node's measurements hold all that this kind owes for these GPUs.
-    pub is_complete: fn(&Facts, &[GpuIndex], &[&Measurement]) -> bool,
+    pub is_complete: fn(&Speed, &[GpuIndex], &[&Measurement]) -> bool,
 }
 
 impl TestKind {
@@ -79,6 +80,7 @@ impl TestKind {
             Self::Copy => copy::ANALYSIS,
             Self::Latency => latency::ANALYSIS,
             Self::Collective => collective::ANALYSIS,
+            Self::Rdma => rdma::ANALYSIS,
         }
     }
 
@@ -96,6 +98,7 @@ pub fn of_node(node: &Node) -> Vec<Measurement<'_>> {
             TestResult::Copy(result) => copy::view(result),
             TestResult::Latency(result) => latency::view(result),
             TestResult::Collective(result) => collective::view(result, attempt),
+            TestResult::Rdma(result) => rdma::view(result),
         };
         let relevance = match attempt {
             Some(attempt) if attempt.job.spans_nodes() => Relevance::AcrossNodes,
@@ -110,7 +113,11 @@ pub fn of_node(node: &Node) -> Vec<Measurement<'_>> {
     for it in all.iter_mut().rev().filter(|it| it.is_current() && it.value.is_some()) {
         let Origin::Attempt(attempt) = it.origin else { continue };
         // All GPUs at once are run again as a whole.
-        let key = (it.kind(), (it.conditions.concurrency != Concurrency::AllGpus).then(|| it.series()));
+        let key = (
+            it.kind(),
+            it.test.path() == TrafficPath::Net,
+            (it.conditions.concurrency != Concurrency::AllGpus).then(|| it.series()),
+        );
         if *last_attempts.entry(key).or_insert(attempt) != attempt {
             it.relevance = Relevance::Replaced;
         }

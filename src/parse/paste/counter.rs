@@ -54,7 +54,7 @@ impl EventCounter {
         let entry = match self.by_key.get(&key) {
             Some(&known) => {
                 let entry = &mut self.entries[known];
-                entry.event.count += 1;
+                entry.event.count_repeat(&event);
                 if is_earlier(&time, &entry.time) {
                     let hosts = std::mem::take(&mut entry.event.hosts);
                     (entry.event, entry.time) = (first(LogEvent { count: entry.event.count, hosts, ..event }), time);

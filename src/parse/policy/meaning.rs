@@ -7,8 +7,14 @@ use itertools::Itertools;
 use crate::model::{Part, Policy, RuleId, Severity, TrafficPath, Waiver};
 use crate::parse::settings::{is_recorded, looks_secret, names};
 
-pub const PATHS: [TrafficPath; 5] =
-    [TrafficPath::Host, TrafficPath::Local, TrafficPath::Peer, TrafficPath::Collective, TrafficPath::Net];
+pub const PATHS: [TrafficPath; 6] = [
+    TrafficPath::Host,
+    TrafficPath::Local,
+    TrafficPath::Peer,
+    TrafficPath::Collective,
+    TrafficPath::Net,
+    TrafficPath::Nic,
+];
 
 /// The keys that lead to the fault, and what it is.
 type Fault = (Vec<String>, String);

@@ -6,9 +6,10 @@ mod heat;
 use askama::Template;
 use itertools::Itertools;
 
-use super::tables::{self, Table, evidence};
+use super::tables::{self, Table, evidence, rdma};
 use super::topology;
 use crate::analysis::Speed;
+use crate::analysis::rdma::Wires;
 use crate::model::{Action, Bundle, Finding, Node, Part, Severity, Status};
 use crate::text::{name_parts, printable, prose};
 
@@ -53,7 +54,8 @@ pub fn render(bundle: &Bundle, saved_as: Option<&str>) -> String {
     let tables = (tables::suspects(bundle).into_iter())
         .chain(tables::comparison::all(bundle))
         .chain(tables::checks(bundle).filter(|_| bundle.nodes.len() != 1 || nodes.is_empty()))
-        .chain(bundle.cluster.as_ref().and_then(evidence::trials));
+        .chain(bundle.cluster.as_ref().and_then(evidence::trials))
+        .chain(bundle.cluster.as_ref().and_then(|cluster| rdma::wires(&Wires::of_cluster(&bundle.request, cluster))));
     let page = Page {
         bundle,
         subject: tables::subject(bundle),
@@ -75,9 +77,12 @@ fn section<'a>(bundle: &Bundle, node: &'a Node, suspect: bool) -> NodeSection<'a
         evidence::attempts(node),
         // They follow the pictures, unless they are of several nodes.
         tables::checks(bundle).filter(|_| bundle.nodes.len() == 1),
+        rdma::loopback(&speed),
+        rdma::wires(&Wires::of_node(&bundle.request, node)),
         evidence::counters(node),
         evidence::log_events(node),
         evidence::gpus(node),
+        rdma::adapters(node),
         evidence::software(node, &bundle.request),
     ];
     NodeSection {

@@ -2,6 +2,7 @@
 
 pub mod comparison;
 pub mod evidence;
+pub mod rdma;
 
 use itertools::Itertools;
 

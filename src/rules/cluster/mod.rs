@@ -8,6 +8,7 @@ pub(crate) mod nvlink_domain;
 pub(crate) mod traffic;
 pub(crate) mod transport;
 pub(crate) mod twins;
+pub(crate) mod wires;
 
 use std::collections::HashMap;
 
@@ -39,7 +40,8 @@ impl<'a> ClusterScope<'a> {
 
 /// Says how many nodes a verdict without findings covers.
 pub fn reach(cluster: &Cluster) -> String {
-    let tested = || cluster.trials.iter().flat_map(|trial| trial.members.iter().copied()).unique();
+    let on_wires = cluster.wires.iter().flat_map(|trial| &trial.members);
+    let tested = || cluster.trials.iter().flat_map(|trial| &trial.members).chain(on_wires.clone()).copied().unique();
     match tested().count() {
         0 => "; nothing ran between nodes".into(),
         tasks if !expect::spans_hosts(cluster, tested()) => format!("; the {tasks} tasks were all on one host"),

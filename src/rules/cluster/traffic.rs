@@ -90,7 +90,7 @@ fn corrupt(blame: &Blame, case: &Case, trial: &Trial) -> Finding {
     data_corruption::RULE
         .finding(Severity::Fail, format!("collectives {} gave wrong data", case.place))
         .detail(format!("wrong elements arrived on {}", some_of(seen_by)))
-        .only_step("Keep jobs off these nodes. Check the adapters' firmware, PCIe errors, ACS and the IOMMU.")
+        .only_step(data_corruption::ON_THE_NETWORK)
 }
 
 fn slow(blame: &Blame, case: &Case, trial: &Trial, shortfall: &Slowness) -> Option<Finding> {

@@ -4,7 +4,7 @@ use itertools::Itertools;
 
 use super::{name_of, with_details};
 use crate::analysis::Comparison;
-use crate::model::{Action, Bundle, Finding, Severity, Test, TrafficPath};
+use crate::model::{Action, Bundle, Finding, Severity, Stage, Test, TrafficPath};
 use crate::rules::run::run_incomplete;
 
 pub fn inspect<'a>(
@@ -33,6 +33,10 @@ fn describe(tests: &[Test], comparison: &Comparison) -> String {
     let of_path = |path: TrafficPath| {
         let noun = match path {
             TrafficPath::Collective => "collectives".into(),
+            TrafficPath::Nic => "RDMA transfers in loopback".into(),
+            TrafficPath::Net if tests.iter().any(|test| test.stage() == Stage::Rdma) => {
+                "RDMA transfers on the wire".into()
+            }
             TrafficPath::Net => "collectives across nodes".into(),
             _ => format!("{path} copies"),
         };

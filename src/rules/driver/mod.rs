@@ -1,4 +1,4 @@
-mod driver_hang;
+pub mod driver_hang;
 mod driver_library_mismatch;
 mod driver_too_old;
 mod gsp_timeout;

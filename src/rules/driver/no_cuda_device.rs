@@ -1,4 +1,4 @@
-use crate::model::{Action, Driver, Finding, Job, Origin, Part, RuleId, Severity, VendorError};
+use crate::model::{Action, Driver, Finding, Job, Origin, Part, RuleId, Severity, Stage, VendorError};
 use crate::rules::status::cuda_failure;
 use crate::rules::{Check, CheckOutcome, Rule, Scope};
 use crate::text::plural;
@@ -25,10 +25,17 @@ fn run(scope: &Scope, findings: &mut Vec<Finding>) -> CheckOutcome {
         return CheckOutcome::Unlisted;
     };
     findings.extend(match scope.facts.gpus[..] {
-        [] => Some(none_listed(scope, driver).citing([scope.cite(&driver.origin)])),
+        [] => Some(none_listed(scope, driver).citing([scope.cite(&driver.origin)]))
+            .filter(|finding| finding.severity == Severity::Fail || !does_without_gpus(scope)),
         _ => none_for_cuda(scope),
     });
     CheckOutcome::Unlisted
+}
+
+/// The RDMA stage alone tests the adapters of a machine that has no GPU. GPUs that are there must be tested with them.
+fn does_without_gpus(scope: &Scope) -> bool {
+    let has_ports = scope.request.wants_only(Stage::Rdma) || !scope.facts.rdma.is_empty();
+    has_ports && !scope.request.needs_gpus() && !scope.facts.pci.iter().any(|device| device.is_gpu())
 }
 
 fn none_listed(scope: &Scope, driver: &Driver) -> Finding {

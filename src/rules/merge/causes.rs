@@ -5,6 +5,7 @@ use itertools::Itertools;
 use super::{join, join_or_append};
 use crate::model::RuleId::{self, *};
 use crate::model::{Action, Finding, Part, Severity, TrafficPath};
+use crate::rules::cluster::wires;
 
 const TRAFFIC: &[RuleId] = &[P2pUnavailable, LowBandwidth, UnstableBandwidth, HighLatency, TransportFallback];
 const STALLS: &[RuleId] = &[DriverHang, CollectiveTimeout, WorkerCrash];
@@ -54,9 +55,10 @@ const CONSEQUENCES: &[(RuleId, &[&[RuleId]])] = &[
     (CollectiveMismatch, &[NCCL]),
     (ShmTooSmall, &[NCCL, &[WorkerCrash]]),
     (MemlockLimit, &[NCCL]),
-    (IbPortDown, &[NCCL, &[IbRetryExceeded]]),
+    (IbPortDown, &[NCCL, &[IbRetryExceeded, RdmaError, NetErrors]]),
     (RoceGid, &[NCCL, &[IbRetryExceeded]]),
     (IbRetryExceeded, &[NCCL]),
+    (NetErrors, &[&[LowBandwidth, UnstableBandwidth]]),
     (SocketInterface, &[NCCL, &[PeerUnreachable]]),
     (PeerUnreachable, &[NCCL]),
     (NetPluginMissing, &[NCCL, &[SocketFallback, GdrUnavailable, LowBandwidth]]),
@@ -69,8 +71,10 @@ pub fn consequences(findings: Vec<Finding>) -> Vec<Finding> {
 }
 
 pub fn consequences_in_a_job(findings: Vec<Finding>, nodes: usize) -> Vec<Finding> {
+    let (below_nccl, findings): (Vec<_>, Vec<_>) = findings.into_iter().partition(may_repeat_another);
     let mut merged = Vec::new();
     join_or_append(&mut merged, findings, slows_the_other_path, absorb);
+    join_or_append(&mut merged, below_nccl, is_confirmed_by, confirm);
     for (cause, groups) in CONSEQUENCES {
         let follows = |cause: &Finding, other: &Finding| {
             groups.iter().any(|group| group.contains(&other.rule))
@@ -82,6 +86,25 @@ pub fn consequences_in_a_job(findings: Vec<Finding>, nodes: usize) -> Vec<Findin
         merged.append(&mut causes);
     }
     merged
+}
+
+/// fabcheck's own RDMA traffic meets the same settings as the status checks and NCCL do, and the same cables.
+fn may_repeat_another(finding: &Finding) -> bool {
+    finding.path == Some(TrafficPath::Nic)
+        && [MemlockLimit, RoceGid, AcsRedirect, GdrUnavailable].contains(&finding.rule)
+        || finding.evidence.first().is_some_and(|place| place.starts_with(wires::POINTER))
+}
+
+fn is_confirmed_by(known: &Finding, new: &Finding) -> bool {
+    let is_covered = |part: &Part| known.subjects.iter().any(|own| own.covers(part));
+    let same_links = known.rule != LowBandwidth || known.path == new.path;
+    known.rule == new.rule && same_links && !may_repeat_another(known) && new.subjects.iter().all(is_covered)
+}
+
+fn confirm(known: &mut Finding, new: Finding) {
+    known.severity = known.severity.max(new.severity);
+    known.details.push(new.message);
+    known.cite(new.evidence);
 }
 
 /// A part whose copies are slow makes its collectives slow too, and another process slows all of a GPU's paths.
@@ -141,8 +164,12 @@ fn slows_the_rest(cause: &Finding, consequence: &Finding, nodes: usize) -> bool 
 
 /// A fault on one kind of link does not explain traffic that never crosses it.
 fn shares_a_link(cause: &Finding, consequence: &Finding) -> bool {
-    let stays_off_peers = matches!(consequence.path, Some(TrafficPath::Host | TrafficPath::Local));
+    let stays_off_peers = matches!(consequence.path, Some(TrafficPath::Host | TrafficPath::Local | TrafficPath::Nic));
+    let blames_adapters = consequence.subjects.iter().any(|part| matches!(part.split().1, Part::Nic(_) | Part::Fabric));
     match (&cause.rule, cause.path) {
+        // They slow the way from an adapter to a GPU, and not the adapter itself.
+        (AcsRedirect | IommuTranslation, _) if consequence.path == Some(TrafficPath::Nic) => !blames_adapters,
+        (NetErrors, _) => consequence.path == Some(TrafficPath::Net),
         (NvlinkDown | NvlinkErrors | NvswitchError | FabricUnhealthy | P2pUnavailable, _) => !stays_off_peers,
         // What NCCL chose has no bearing on plain copies.
         (TransportFallback | SocketFallback | NetPluginMissing, _) => {

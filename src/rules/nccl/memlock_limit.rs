@@ -1,6 +1,7 @@
+use crate::analysis::rdma::verbs_ports;
 use crate::model::{Action, Finding, NicKind, Part, RuleId, Severity};
 use crate::parse::input::MIB;
-use crate::rules::settings::{are_complete, verbs_ports, when_asked};
+use crate::rules::settings::{are_complete, when_asked};
 use crate::rules::{Check, CheckOutcome, Rule, Scope};
 
 pub static RULE: Rule = Rule {
@@ -26,7 +27,7 @@ fn run(scope: &Scope, findings: &mut Vec<Finding>) -> CheckOutcome {
     };
     let Some(limit) = around.memlock_bytes else { return when_asked(scope, CHECK, "unlimited".into()) };
     let amount = if limit < MIB { format!("{} KiB", limit / 1024) } else { format!("{} MiB", limit / MIB) };
-    if verbs_ports(scope).is_empty() && !scope.facts.nics.iter().any(|nic| nic.kind == NicKind::Efa) {
+    if verbs_ports(scope.facts).is_empty() && !scope.facts.nics.iter().any(|nic| nic.kind == NicKind::Efa) {
         return when_asked(scope, CHECK, format!("{amount}, and no adapter in use needs more"));
     }
     if limit < ENOUGH {

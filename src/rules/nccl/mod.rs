@@ -1,7 +1,7 @@
 mod collective_mismatch;
 pub mod collective_timeout;
 mod duplicate_gpu;
-mod memlock_limit;
+pub mod memlock_limit;
 pub mod nccl_error;
 mod nccl_missing;
 pub mod nccl_version_mismatch;

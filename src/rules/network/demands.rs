@@ -3,7 +3,7 @@
 use itertools::Itertools;
 
 use super::ib_port_down::RULE;
-use crate::analysis::adapters::{all_ports, port_name};
+use crate::analysis::adapters::all_ports;
 use crate::model::{Finding, Nic, Part, Severity};
 use crate::rules::Scope;
 
@@ -37,7 +37,7 @@ pub fn judge(scope: &Scope, findings: &mut Vec<Finding>) {
     for nic in &blamed {
         let rate = nic.rate_gbit_s.filter(|_| nic.up == Some(true));
         let state = rate.map_or("is not up".into(), |rate| format!("runs at {rate} Gb/s"));
-        finding = finding.detail(format!("{} {state}", port_name(&nic.name, nic.port)));
+        finding = finding.detail(format!("{} {state}", nic.id()));
     }
     if blamed.is_empty() {
         finding =

@@ -1,7 +1,7 @@
 use itertools::Itertools;
 
-use crate::analysis::adapters::{data_ports, hca_list, is_near, port_name, takes_hca_list};
-use crate::model::{Action, Facts, Finding, Gpu, Nic, NicKind, Part, RuleId, Severity, Sourced};
+use crate::analysis::adapters::{data_ports, hca_list, is_near, takes_hca_list};
+use crate::model::{Action, Facts, Finding, Gpu, Nic, NicKind, Part, RuleId, Severity, Sourced, counter};
 use crate::rules::repair_steps::CHECK_NETWORK;
 use crate::rules::{Check, CheckOutcome, Rule, Scope};
 
@@ -17,11 +17,6 @@ pub static RULE: Rule = Rule {
     action: Action::Repair,
     checks: &[Check { name: "network-ports", run }],
 };
-
-/// A rise means that the link dropped.
-const FLAP_COUNTERS: &[&str] = &["link_downed"];
-/// A rise means damage on the wire. Waits and discards are left out: they mean congestion.
-const ERROR_COUNTERS: &[&str] = &["symbol_error", "link_error_recovery", "port_rcv_errors"];
 
 fn run(scope: &Scope, findings: &mut Vec<Finding>) -> CheckOutcome {
     let ports = data_ports(scope.facts);
@@ -55,8 +50,8 @@ fn down(scope: &Scope, ports: &[&Sourced<Nic>], nic: &Nic) -> Option<Finding> {
         (Severity::Warn, "although its cable has a link".into())
     } else if scope.node.is_live() && is_whole_network_down(ports, nic) {
         (Severity::Warn, format!("and so is every other {} port", nic.kind.name()))
-    } else if !scope.node.is_live() {
-        (Severity::Warn, stands_out_in_a_paste(ports, nic)?.into())
+    } else if !scope.node.is_live() || scope.facts.gpus.is_empty() && !scope.facts.rdma.is_empty() {
+        (Severity::Warn, stands_out_without_gpus(ports, nic)?.into())
     } else {
         return None;
     };
@@ -66,7 +61,7 @@ fn down(scope: &Scope, ports: &[&Sourced<Nic>], nic: &Nic) -> Option<Finding> {
 pub fn down_finding(nic: &Nic, severity: Severity, why: &str) -> Finding {
     let state = nic.state.iter().chain(&nic.physical_state).join(", ");
     let state = if state.is_empty() { state } else { format!(" ({state})") };
-    let finding = RULE.finding(severity, format!("port {} is down{state}, {why}", port_name(&nic.name, nic.port)));
+    let finding = RULE.finding(severity, format!("port {} is down{state}, {why}", nic.id()));
     if lacks_subnet_manager(nic) {
         return finding
             .only_step("Check that a subnet manager runs (`sminfo`), and that virtual functions have GUIDs.");
@@ -86,8 +81,7 @@ pub fn all_down(facts: &Facts, in_use: bool) -> Option<Finding> {
 }
 
 fn first_sample<'a>(scope: &Scope<'a>, nic: &Nic) -> Option<&'a Sourced<Nic>> {
-    let live = scope.node.is_live();
-    scope.facts.nics.iter().find(|first| live && first.name == nic.name && first.port == nic.port)
+    scope.facts.nic(&nic.id()).filter(|_| scope.node.is_live())
 }
 
 /// A prefix such as `mlx5` takes whatever is up, so only a whole name asks for a port.
@@ -131,8 +125,8 @@ fn lacks_subnet_manager(nic: &Nic) -> bool {
     says(&nic.state, "init") || says(&nic.state, "armed") || says(&nic.physical_state, "linkup")
 }
 
-/// Pasted text shows neither the GPUs nor the cabling plan.
-fn stands_out_in_a_paste(ports: &[&Sourced<Nic>], nic: &Nic) -> Option<&'static str> {
+/// In pasted text, and on a node that has no GPU, nothing tells which ports should be cabled.
+fn stands_out_without_gpus(ports: &[&Sourced<Nic>], nic: &Nic) -> Option<&'static str> {
     let (up, down): (Vec<&&Sourced<Nic>>, Vec<_>) =
         ports.iter().filter(|other| other.kind == nic.kind).partition(|other| other.up == Some(true));
     if ports.iter().all(|other| other.up == Some(false)) {
@@ -144,16 +138,16 @@ fn stands_out_in_a_paste(ports: &[&Sourced<Nic>], nic: &Nic) -> Option<&'static 
 
 fn errors(scope: &Scope, nic: &Nic) -> Option<Finding> {
     let before = &first_sample(scope, nic)?.counters;
-    let risen = crate::rules::status::rises(before, &nic.counters);
+    let risen = counter::rises(before, &nic.counters);
     let rises = |names: &[&str]| risen.iter().filter(|(name, _)| names.contains(name)).collect_vec();
-    let (flaps, errors) = (rises(FLAP_COUNTERS), rises(ERROR_COUNTERS));
+    let (flaps, errors) = (rises(counter::PORT_FLAPS), rises(counter::PORT_DAMAGE));
     let (severity, what) = match (flaps.is_empty(), errors.is_empty()) {
         (false, _) => (Severity::Fail, "lost its link"),
         (true, false) => (Severity::Warn, "counted errors"),
         (true, true) => return None,
     };
     let counts = flaps.iter().chain(&errors).map(|(name, rise)| format!("{name} +{rise}")).join(", ");
-    let message = format!("port {} {what} during the run: {counts}", port_name(&nic.name, nic.port));
+    let message = format!("port {} {what} during the run: {counts}", nic.id());
     Some(RULE.finding(severity, message).only_step(RULE.next_steps[0]))
 }
 
@@ -168,7 +162,7 @@ fn slow(scope: &Scope, ports: &[&Sourced<Nic>], nic: &Nic) -> Option<Finding> {
 }
 
 pub fn slow_finding(nic: &Nic, rate: f64, usual: f64, others: &str) -> Finding {
-    let message = format!("port {} runs at {rate} Gb/s, and {others} at {usual}", port_name(&nic.name, nic.port));
+    let message = format!("port {} runs at {rate} Gb/s, and {others} at {usual}", nic.id());
     RULE.finding(Severity::Warn, message).only_step(RULE.next_steps[0])
 }
 

@@ -1,10 +1,12 @@
 mod demands;
 pub mod gdr_unavailable;
 pub mod ib_port_down;
-mod ib_retry_exceeded;
+pub mod ib_retry_exceeded;
+pub mod net_errors;
 mod net_plugin_missing;
 pub mod peer_unreachable;
-mod roce_gid;
+pub mod rdma_error;
+pub mod roce_gid;
 pub mod socket_fallback;
 mod socket_interface;
 
@@ -22,6 +24,8 @@ pub static AREA: Area = Area {
         &ib_port_down::RULE,
         &ib_retry_exceeded::RULE,
         &roce_gid::RULE,
+        &net_errors::RULE,
+        &rdma_error::RULE,
     ],
 };
 

@@ -2,11 +2,10 @@ use std::net::Ipv6Addr;
 
 use itertools::Itertools;
 
-use crate::analysis::adapters::port_name;
-use crate::model::{Action, Command, Finding, Gid, NcclVersion, Nic, NicKind, RuleId, Severity};
-use crate::parse::settings::integer;
+use crate::analysis::rdma::{choices, verbs_ports};
+use crate::model::{Action, Command, Finding, Gid, Nic, NicKind, RuleId, Severity};
 use crate::rules::settings::note::{self, remark};
-use crate::rules::settings::{are_complete, verbs_ports, version, when_asked};
+use crate::rules::settings::{are_complete, version, when_asked};
 use crate::rules::{Check, CheckOutcome, Rule, Scope};
 
 pub static RULE: Rule = Rule {
@@ -23,10 +22,10 @@ pub static RULE: Rule = Rule {
 };
 
 const CHECK: &str = "roce-gid";
-const VARIABLE: &str = "NCCL_IB_GID_INDEX";
+const VARIABLE: &str = choices::GID_INDEX;
 
 fn run(scope: &Scope, findings: &mut Vec<Finding>) -> CheckOutcome {
-    let all = verbs_ports(scope);
+    let all = verbs_ports(scope.facts);
     let ports = all.iter().filter(|nic| nic.kind == NicKind::Roce && !nic.gids.is_empty()).collect_vec();
     let setting = scope.facts.setting(VARIABLE);
     if !are_complete(scope) || ports.is_empty() {
@@ -34,13 +33,12 @@ fn run(scope: &Scope, findings: &mut Vec<Finding>) -> CheckOutcome {
     } else if setting.is_some_and(|setting| !setting.is_literal()) {
         return CheckOutcome::Skipped(format!("{VARIABLE} is known only when the job runs"));
     }
-    let given = setting.and_then(|setting| integer(&setting.value)).filter(|&index| index >= 0);
-    let searches = version(scope).is_none_or(|version| version >= NcclVersion::new(2, 21, 5));
-    let index = |nic: &Nic| given.or_else(|| Some(best(nic).filter(|_| searches)?.index.into())).unwrap_or(0);
+    let given = choices::given_gid_index(scope.facts);
+    let searches = version(scope).is_none_or(|version| version >= choices::FIRST_TO_SEARCH_GIDS);
+    let index = |nic: &Nic| choices::gid_index(scope.facts, nic, version(scope));
     let faults = ports.iter().filter_map(|nic| Some((nic, fault(nic, index(nic))?))).collect_vec();
     if let Some(&(first, fault)) = faults.first() {
-        let on =
-            faults.iter().filter(|(_, own)| *own == fault).map(|(nic, _)| port_name(&nic.name, nic.port)).join(", ");
+        let on = faults.iter().filter(|(_, own)| *own == fault).map(|(nic, _)| nic.id()).join(", ");
         let fix = match best(first) {
             Some(gid) if searches => format!("Unset {VARIABLE}, or set it to {}.", gid.index),
             Some(gid) => format!("Set {VARIABLE}={}.", gid.index),

@@ -1,8 +1,9 @@
 use itertools::Itertools;
 
+use crate::model::counter::rises;
 use crate::model::{Action, Finding, GpuId, GpuState, Moment, Part, RuleId, Severity, Sourced, counter};
 use crate::rules::repair_steps::RESEAT_BRIDGE;
-use crate::rules::status::{Hit, before, cuda_failure, finding_about, findings_from, latest, rises, run_length_s};
+use crate::rules::status::{Hit, before, cuda_failure, finding_about, findings_from, latest, run_length_s};
 use crate::rules::{Check, CheckOutcome, Rule, Scope};
 
 pub static RULE: Rule = Rule {

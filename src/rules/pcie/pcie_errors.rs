@@ -2,9 +2,10 @@ use std::collections::BTreeMap;
 
 use itertools::Itertools;
 
+use crate::model::counter::rises;
 use crate::model::{Action, BusId, Finding, Gpu, Moment, Origin, RuleId, Severity, counter};
 use crate::rules::repair_steps::RESEAT_CARD;
-use crate::rules::status::{Hit, before, findings_from, rises, run_length_s};
+use crate::rules::status::{Hit, before, findings_from, run_length_s};
 use crate::rules::{Check, CheckOutcome, Rule, Scope};
 
 pub static RULE: Rule = Rule {

@@ -4,7 +4,8 @@ use itertools::Itertools;
 use strum::IntoEnumIterator;
 
 use super::run_incomplete::RULE;
-use crate::analysis::{Analysis, Obstacle, Relevance, largest_fitting_bytes, unsupported, usable};
+use crate::analysis::rdma::takes_traffic;
+use crate::analysis::{Analysis, Obstacle, Relevance, Speed, largest_fitting_bytes, unsupported, usable};
 use crate::model::{Attempt, Ending, Finding, GpuIndex, Job, Origin, Outcome, Part, Severity, Stage, Sweep, TestKind};
 use crate::rules::{CheckOutcome, Scope, worker_failure};
 use crate::text::gpu_list;
@@ -14,7 +15,7 @@ pub fn inspect(scope: &Scope, findings: &mut Vec<Finding>) -> CheckOutcome {
     findings.extend(ended_early(scope, ending));
     let cited = |(index, attempt)| Some(not_run(attempt)?.citing([scope.cite(&Origin::Attempt(index))]));
     findings.extend(scope.node.standing_attempts().find_map(cited));
-    if scope.request.wants_traffic() && ending == Ending::Finished && scope.node.has_inventory() {
+    if takes_traffic(scope.request, scope.facts) && ending == Ending::Finished && scope.node.has_inventory() {
         findings.extend(left_out(scope));
         findings.extend(sizes_cut(scope));
         findings.extend(types_cut(scope));
@@ -138,9 +139,10 @@ fn missing_traffic(scope: &Scope) -> Option<Finding> {
         return None;
     }
     let measured = scope.measurements().iter().filter(|it| it.relevance != Relevance::Canary).collect_vec();
+    let speed = Speed::new(scope.request, scope.node);
     let is_missing = |kind: &TestKind| {
         let Analysis { stage, is_complete, .. } = kind.analysis();
-        scope.request.wants(stage) && !is_complete(scope.facts, &gpus, &measured)
+        scope.request.wants(stage) && !is_complete(&speed, &gpus, &measured)
     };
     let missing = TestKind::iter().find(is_missing)?.noun();
     let message = format!("the {missing} that were asked for did not all run");

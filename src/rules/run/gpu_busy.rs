@@ -1,5 +1,6 @@
 use itertools::Itertools;
 
+use crate::analysis::rdma::takes_traffic;
 use crate::model::{Action, Finding, Origin, Part, RuleId, Severity};
 use crate::rules::{Check, CheckOutcome, Rule, Scope};
 use crate::text::gpu_list;
@@ -18,7 +19,7 @@ pub static RULE: Rule = Rule {
 
 fn inspect(scope: &Scope, findings: &mut Vec<Finding>) -> CheckOutcome {
     let busy = scope.gpu_indices().filter(|&gpu| scope.node.is_busy(gpu)).collect_vec();
-    if busy.is_empty() || !scope.request.wants_traffic() {
+    if busy.is_empty() || !takes_traffic(scope.request, scope.facts) {
         return CheckOutcome::Unlisted;
     }
     let user = if scope.facts.concurrent_runs.is_empty() { "another process" } else { "another fabcheck run" };

@@ -20,8 +20,10 @@ pub fn complete(bundle: &Bundle, findings: &mut Vec<Finding>) {
     findings.extend(kept.into_iter().map(|it| if it.next_steps.is_empty() { it.only_step(STEP) } else { it }));
     findings.extend(unknown_evidence(bundle));
     let unexplained = findings.iter().all(|finding| finding.severity < Severity::Inconclusive);
-    let ran_here =
-        matches!(bundle.command, Command::Run | Command::Probe | Command::P2p | Command::Nccl | Command::Cluster);
+    let ran_here = matches!(
+        bundle.command,
+        Command::Run | Command::Probe | Command::P2p | Command::Rdma | Command::Nccl | Command::Cluster
+    );
     let is_blank = |node: &Node| ran_here && node.summary.is_none() && node.facts == Facts::default();
     if unexplained && bundle.fleet.is_none() && bundle.nodes.iter().all(is_blank) {
         let finding = RULE.finding(Severity::Inconclusive, "the bundle holds no node's evidence");

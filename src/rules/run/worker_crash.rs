@@ -29,7 +29,7 @@ fn inspect(scope: &Scope, findings: &mut Vec<Finding>) -> CheckOutcome {
             Outcome::Crashed { call, how } if attempt.job.collective().is_none() || !attempt.broke() => {
                 // The call that it last announced may be for another GPU than the one that took it down.
                 let blamed = usable::blame(scope.node, attempt).iter().flat_map(Part::gpus).collect_vec();
-                let is_its_own = call.gpus.iter().any(|&gpu| blamed.contains(&gpu.into()));
+                let is_its_own = !call.nics.is_empty() || call.gpus.iter().any(|&gpu| blamed.contains(&gpu.into()));
                 let place = if is_its_own { worker_failure::place(call) } else { call.name.clone() };
                 broken.push((evidence, attempt, format!("a worker died ({how}) in {place}")));
             }

@@ -3,8 +3,8 @@
 use itertools::Itertools;
 
 use super::note::{self, Remark, remark, warn};
-use super::{are_complete, env_harmful, env_invalid, is_verbs, literal, uses_verbs, verbs_ports, when_asked};
-use crate::analysis::adapters::port_name;
+use super::{are_complete, env_harmful, env_invalid, is_verbs, literal, when_asked};
+use crate::analysis::rdma::{choices, verbs_ports};
 use crate::model::{Finding, Nic, Severity};
 use crate::parse::settings::DeviceList;
 use crate::rules::{Check, CheckOutcome, Scope};
@@ -18,12 +18,12 @@ fn run(scope: &Scope, findings: &mut Vec<Finding>) -> CheckOutcome {
     let up = ports.iter().copied().filter(|nic| nic.up == Some(true)).collect_vec();
     if !are_complete(scope) || up.is_empty() {
         return CheckOutcome::Unlisted;
-    } else if !uses_verbs(scope.facts) {
+    } else if choices::turned_off_by(scope.facts).is_some() {
         return when_asked(scope, CHECK.name, "none: the settings choose another network".into());
     } else if scope.facts.setting("NCCL_IB_HCA").is_some_and(|setting| !setting.is_literal()) {
         return CheckOutcome::Skipped("NCCL_IB_HCA is known only when the job runs".into());
     }
-    let used = verbs_ports(scope);
+    let used = verbs_ports(scope.facts);
     if let Some(setting) = literal(scope.facts, "NCCL_IB_HCA") {
         let (rule, found) = match used.is_empty() {
             true => (&env_harmful::RULE, selects_none(scope, &up)),
@@ -38,7 +38,7 @@ fn run(scope: &Scope, findings: &mut Vec<Finding>) -> CheckOutcome {
 }
 
 fn names(ports: &[&Nic]) -> String {
-    if ports.is_empty() { "none".into() } else { ports.iter().map(|nic| port_name(&nic.name, nic.port)).join(", ") }
+    if ports.is_empty() { "none".into() } else { ports.iter().map(|nic| nic.id()).join(", ") }
 }
 
 fn selects_none(scope: &Scope, up: &[&Nic]) -> Option<Remark> {

@@ -10,9 +10,8 @@ mod tests;
 
 use super::run::run_incomplete;
 use super::{Area, Check, CheckOutcome, Scope};
-use crate::analysis::adapters::data_ports;
-use crate::model::{Command, Facts, Finding, NcclVersion, Nic, NicKind, Origin, Setting, Severity, Sourced};
-use crate::parse::settings::{integer, names};
+use crate::model::{Command, Facts, Finding, NcclVersion, Nic, Origin, Setting, Severity, Sourced};
+use crate::parse::settings::names;
 
 pub static AREA: Area =
     Area { title: "Settings", rules: &[&env_ignored::RULE, &env_invalid::RULE, &env_harmful::RULE, &env_policy::RULE] };
@@ -77,19 +76,6 @@ pub fn literal<'a>(facts: &'a Facts, name: &str) -> Option<&'a Sourced<Setting>>
     facts.setting(name).filter(|setting| setting.is_literal())
 }
 
-/// The InfiniBand and RoCE ports that NCCL will use between nodes.
-pub fn verbs_ports<'a>(scope: &Scope<'a>) -> Vec<&'a Sourced<Nic>> {
-    let mut ports = data_ports(scope.facts);
-    ports.retain(|nic| is_verbs(nic) && nic.up == Some(true));
-    if uses_verbs(scope.facts) { ports } else { Vec::new() }
-}
-
 fn is_verbs(nic: &Nic) -> bool {
-    matches!(nic.kind, NicKind::Infiniband | NicKind::Roce) && !nic.management
-}
-
-fn uses_verbs(facts: &Facts) -> bool {
-    let value = |name| literal(facts, name).map(|setting| setting.value.as_str());
-    value("NCCL_IB_DISABLE").and_then(integer).unwrap_or(0) == 0
-        && value("NCCL_NET").is_none_or(|network| network.to_uppercase().starts_with("IB"))
+    nic.kind.has_verbs() && !nic.management
 }

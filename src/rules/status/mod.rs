@@ -68,16 +68,6 @@ pub fn before<'a>(scope: &Scope<'a>, gpu: GpuId) -> Option<&'a Sourced<GpuState>
     scope.facts.states_of(gpu).find(|state| state.moment == Moment::Before)
 }
 
-/// The counters that rose, and by how much. One that only the later sample has started from 0.
-pub fn rises<'a>(before: &BTreeMap<String, u64>, after: &'a BTreeMap<String, u64>) -> BTreeMap<&'a str, u64> {
-    let start = |name: &str| {
-        let total = crate::model::counter::link_of(name).map(|(total, _)| total);
-        before.get(name).copied().or(total.filter(|total| before.contains_key(*total)).map(|_| 0))
-    };
-    let rise = |(name, count): (&'a String, &u64)| Some((name.as_str(), count.checked_sub(start(name)?)?));
-    after.iter().filter_map(rise).filter(|&(_, rise)| rise > 0).collect()
-}
-
 /// How long the counters had to rise.
 pub fn run_length_s(scope: &Scope) -> f64 {
     scope.node.attempts.iter().map(|attempt| attempt.started_s + attempt.duration_s).fold(1.0, f64::max)

@@ -9,7 +9,7 @@ use crate::text::plural;
 pub static RULE: Rule = Rule {
     id: RuleId::DataCorruption,
     summary: "Bytes arrived wrong",
-    explanation: "Every copy and collective is checked on the GPU that received it, against values keyed by address, GPU and sample.",
+    explanation: "Every copy and collective is checked on the GPU that received it, against values keyed by address, GPU and sample. Every RDMA write is read back and checked.",
     next_steps: &[
         "Keep jobs off this node: their results may be silently wrong.",
         "For PCIe peers, check the IOMMU and ACS first. Otherwise reset the GPU, run again and send the bundle to the vendor.",
@@ -17,6 +17,9 @@ pub static RULE: Rule = Rule {
     action: Action::Repair,
     checks: &[Check { name: "data", run: inspect }],
 };
+
+pub const ON_THE_NETWORK: &str =
+    "Keep jobs off these nodes. Check the adapters' firmware, PCIe errors, ACS and the IOMMU.";
 
 fn inspect(scope: &Scope, findings: &mut Vec<Finding>) -> CheckOutcome {
     merge::wrong_data(findings, TestKind::iter().filter_map(|kind| of_kind(scope, kind)));
@@ -42,6 +45,7 @@ fn of_kind(scope: &Scope, kind: TestKind) -> Option<Finding> {
     let counts = format!("{} of {} {}", wrong.len(), all.count(), kind.noun());
     let message = format!("{counts} delivered wrong bytes; {}: {}", first.label, describe(first, "word")?);
     let finding = RULE.finding(Severity::Fail, message).about(suspects::of_wrong_data(scope.measurements(), kind));
+    let finding = if kind == TestKind::Rdma { finding.only_step(ON_THE_NETWORK) } else { finding };
     Some(finding.citing(wrong.iter().map(|it| scope.cite(&it.origin)).dedup().take(8)))
 }
 

@@ -28,7 +28,9 @@ fn inspect(scope: &Scope, findings: &mut Vec<Finding>) -> CheckOutcome {
     let is_pcie_peer =
         |it: &Assessed| it.test.path() == TrafficPath::Peer && !it.class().is_some_and(Class::is_nvlink_copy);
     let judged = first_pass.iter().filter(|it| !(may_be_acs && is_pcie_peer(it))).filter(|it| {
-        it.kind() != TestKind::Latency && it.expectation.is_some() && !it.gpus().any(|gpu| scope.node.is_busy(gpu))
+        matches!(it.kind(), TestKind::Copy | TestKind::Collective)
+            && it.expectation.is_some()
+            && !it.gpus().any(|gpu| scope.node.is_busy(gpu))
     });
     let mut by_path: BTreeMap<TrafficPath, Vec<Unstable>> = BTreeMap::new();
     let by_ends = judged.into_group_map_by(|it| (it.test.path(), it.gpus().sorted().collect_vec()));

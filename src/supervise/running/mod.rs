@@ -10,7 +10,7 @@ use slot::WorkerSlot;
 use super::pool::{WorkerPool, WorkerRole};
 use super::process::{Environment, Process};
 use super::{Exchange, environment};
-use crate::model::{Attempt, Job, Layout, Limits, Node, NumaNode, Outcome, Rank, Request, Stage};
+use crate::model::{Attempt, Job, Layout, Limits, Node, Outcome, Rank, Request, Stage};
 use crate::plan::Task;
 use crate::worker::protocol::{Assignment, GpuAddress, Order};
 
@@ -96,8 +96,12 @@ impl Running {
             return;
         }
         self.slots.iter_mut().for_each(|slot| slot.advance(&self.limits));
-        let group = self.task.job.collective().and_then(|job| job.span.as_ref()).map(|span| span.group);
-        if !self.id_delivered {
+        let group = self.task.job.group();
+        if let (Job::Rdma(_), Some(group), [slot]) = (&self.task.job, group, &mut self.slots[..]) {
+            // The two ends take turns, so only one message is ever on its way.
+            slot.unique_id.take().iter().for_each(|message| exchange.publish(group, message));
+            exchange.fetch(group).into_iter().for_each(|message| slot.send(&Order::UniqueId(message)));
+        } else if !self.id_delivered {
             self.deliver_id(group, exchange);
         }
         let doomed = self.went_wrong() || group.is_some_and(|group| exchange.abandoned(group));
@@ -137,9 +141,7 @@ impl Running {
 fn assignment(job: &Job, rank: Option<Rank>, request: &Request, node: &Node) -> Assignment {
     let address = |&index| {
         let gpu = node.facts.gpu(index)?;
-        let listed =
-            |id| node.facts.system.iter().flat_map(|system| &system.numa_nodes).find(|numa| numa.id == id).cloned();
-        let numa_node = gpu.numa_node.map(|id| listed(id).unwrap_or(NumaNode { id, ..NumaNode::default() }));
+        let numa_node = gpu.numa_node.map(|id| node.facts.numa_node(id));
         Some((index, GpuAddress { uuid: gpu.uuid.clone()?, numa_node, coherent: gpu.c2c_gbps.is_some() }))
     };
     Assignment {

@@ -34,6 +34,8 @@ impl Running {
         if let Job::Copy(job) = &mut self.task.job {
             job.batches.clear();
             job.latencies.clear();
+        } else if let Job::Rdma(job) = &mut self.task.job {
+            job.batches.clear();
         }
         node.attempts.push(Attempt {
             round,

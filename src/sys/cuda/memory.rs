@@ -2,9 +2,10 @@
 
 use std::ffi::c_void;
 use std::marker::PhantomData;
+use std::os::fd::{FromRawFd, OwnedFd};
 use std::sync::atomic::{AtomicU32, Ordering};
 
-use cudarc::driver::sys::{CU_MEMHOSTALLOC_DEVICEMAP, CU_MEMHOSTALLOC_PORTABLE};
+use cudarc::driver::sys::{CU_MEMHOSTALLOC_DEVICEMAP, CU_MEMHOSTALLOC_PORTABLE, CUmemRangeFlags, CUmemRangeHandleType};
 
 use super::Context;
 use super::api::{Result, call};
@@ -34,6 +35,19 @@ impl Buffer {
             call!(cuMemHostAlloc(&mut pointer, bytes as usize, CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP))
         }?;
         Ok(Self { context, address: pointer as u64, bytes, pinned: true })
+    }
+
+    /// Exports device memory as a dma-buf. Its size must be a multiple of 2 MiB, which also makes CUDA align it.
+    /// `over_pcie` is for Data Direct, where a Grace system would otherwise map it through the CPU.
+    pub fn export(&self, over_pcie: bool) -> Result<OwnedFd> {
+        self.context.make_current()?;
+        let (mut file, kind) = (-1, CUmemRangeHandleType::CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD);
+        let flags = if over_pcie { CUmemRangeFlags::CU_MEM_RANGE_FLAG_DMA_BUF_MAPPING_TYPE_PCIE as u64 } else { 0 };
+        // SAFETY: the range is the buffer's, and on success the call has written a new descriptor.
+        unsafe {
+            call!(cuMemGetHandleForAddressRange((&raw mut file).cast(), self.address, self.bytes as usize, kind, flags))
+                .map(|()| OwnedFd::from_raw_fd(file))
+        }
     }
 
     pub fn all(&self) -> Region<'_> {

@@ -116,8 +116,14 @@ impl Sweeper<'_> {
 
     fn announce(&self, shape: Shape, phase: Phase, predicted_s: f64) {
         let name = shape.operation.collective.call_name().into();
-        let call =
-            Call { name, phase, gpus: self.gpus.into(), bytes: Some(shape.total()), predicted_s: Some(predicted_s) };
+        let call = Call {
+            name,
+            phase,
+            gpus: self.gpus.into(),
+            nics: Vec::new(),
+            bytes: Some(shape.total()),
+            predicted_s: Some(predicted_s),
+        };
         self.channel.send(&protocol::Event::Call(call));
     }
 

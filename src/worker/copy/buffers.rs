@@ -1,10 +1,10 @@
 //! What one GPU needs for copies: memory at both ends, streams and peer access.
 
-use super::numa;
 use crate::model::{Api, GpuIndex, PeerAccess, Phase};
 use crate::sys::cuda::{Buffer, Context, Event, MismatchCounter, Result, Stream};
 use crate::worker::channel::Channel;
 use crate::worker::driver::OpenGpu;
+use crate::worker::numa;
 use crate::worker::protocol::GpuAddress;
 
 pub const MIB: u64 = 1 << 20;

@@ -3,7 +3,6 @@
 mod buffers;
 mod flow;
 mod latency;
-mod numa;
 mod sample;
 
 use std::collections::BTreeMap;

@@ -141,10 +141,10 @@ fn clusters_are_compared_node_by_node_and_across() {
 }
 
 #[test]
-fn losing_gpudirect_rdma_fails_though_no_figure_of_one_node_shows_it() {
+fn losing_gpudirect_rdma_fails_and_gaining_it_passes() {
     let without = simulated("fault = [{ kind = 'no-gdr' }]", "");
     let report = diff(&healthy(), &without, "");
-    report.assert("fail", &["regression"], &["config"]);
+    report.assert("fail", &["regression", "gdr-unavailable"], &["config"]);
     assert!(said(&report).contains("was IB, is IB without GPUDirect RDMA"));
     diff(&without, &healthy(), "").assert("pass", &[], &[]);
 }

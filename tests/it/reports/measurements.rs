@@ -46,6 +46,7 @@ fn wrong_data_of_any_kind_fails_the_run() {
                 }
                 // This row's speed is not judged, and its bytes count all the same.
                 TestKind::Collective => facts.collectives.iter_mut().find(|row| row.in_place).unwrap().wrong = Some(1),
+                TestKind::Rdma => facts.rdma[0].corruption = corruption(),
             }
         });
         assert_eq!((report.status(), report.rules()), ("fail", vec!["data-corruption"]), "{kind:?}");
@@ -61,6 +62,7 @@ fn a_slow_result_of_any_kind_is_no_pass_until_it_is_measured_again() {
                 TestKind::Copy => facts.copies[0].samples_gbps = vec![1.0; 3],
                 TestKind::Latency => facts.latencies.last_mut().unwrap().latency_ns = 20_000.0,
                 TestKind::Collective => facts.collectives.last_mut().unwrap().busbw_gbps = 1.0,
+                TestKind::Rdma => facts.rdma[0].samples = vec![1.0; 5],
             }
         });
         assert_eq!((report.status(), report.rules().len()), ("inconclusive", 1), "{kind:?}");

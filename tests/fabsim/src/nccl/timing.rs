@@ -29,6 +29,8 @@ pub struct Cost {
     inside: f64,
     network: f64,
     fixed: f64,
+    /// Every hop within the node goes through its adapters.
+    inside_is_network: bool,
 }
 
 impl Cost {
@@ -37,11 +39,14 @@ impl Cost {
     }
 
     pub fn slowed(self, path: Option<Path>, factor: f64) -> Self {
-        let Self { inside, network, fixed } = self;
+        let Self { inside, network, fixed, .. } = self;
         match path {
             Some(Path::Peer) => Self { inside: inside / factor, ..self },
+            Some(Path::Net | Path::Nic) if self.inside_is_network => {
+                Self { inside: inside / factor, network: network / factor, ..self }
+            }
             Some(Path::Net | Path::Nic) => Self { network: network / factor, ..self },
-            _ => Self { inside: inside / factor, network: network / factor, fixed: fixed / factor },
+            _ => Self { inside: inside / factor, network: network / factor, fixed: fixed / factor, ..self },
         }
     }
 }
@@ -243,6 +248,7 @@ pub fn cost(comm: &Comm, shapes: &[Shape]) -> Cost {
     }
     Cost {
         fixed: if ranks == 1.0 { 3e-6 } else { fixed_cost(plan, comm.members.len(), total) + network_latency(plan) },
+        inside_is_network: plan.local.count() > 1 && plan.hops().all(|hop| hop.2 == Transport::Net),
         ..cost
     }
 }

@@ -1,4 +1,4 @@
-//! Puts host memory on a GPU's own NUMA node.
+//! Puts host memory on a device's own NUMA node.
 
 use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
 use nix::unistd::Pid;

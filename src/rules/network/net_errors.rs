@@ -1,0 +1,74 @@
+use itertools::Itertools;
+
+use crate::analysis::adapters::data_ports;
+use crate::model::counter::{self, PORT_BAD_CHECKSUMS, PORT_GAVE_UP};
+use crate::model::{Action, Finding, RuleId, Severity};
+use crate::rules::repair_steps::CHECK_NETWORK;
+use crate::rules::{Check, CheckOutcome, Rule, Scope};
+
+pub static RULE: Rule = Rule {
+    id: RuleId::NetErrors,
+    summary: "A port loses or damages packets",
+    explanation: "On the wire, a port warns if more than 0.1% of its packets had to be sent again, with partners that \
+        did well with others. It also warns if packets with bad checksums arrived during the run, or if other \
+        programs' transfers ran out of retries. A counter that is stuck at its highest value is reported as unknown.",
+    next_steps: &[CHECK_NETWORK, "On RoCE, check that the switch and NCCL_IB_TC agree on the lossless class."],
+    action: Action::Repair,
+    checks: &[Check { name: "port-counters", run }],
+};
+
+fn run(scope: &Scope, findings: &mut Vec<Finding>) -> CheckOutcome {
+    // A port whose partner is dead gives up too, and fabcheck's own traffic has findings that tell the two apart.
+    let has_sent = scope.node.attempts.iter().any(|attempt| attempt.job.spans_nodes() || !attempt.finished())
+        || scope.facts.rdma.iter().any(|result| result.failure.is_some());
+    let is_judged = |name: &&str| PORT_BAD_CHECKSUMS.contains(name) || !has_sent && PORT_GAVE_UP.contains(name);
+    let mut stuck = Vec::new();
+    for last in data_ports(scope.facts).into_iter().filter(|_| scope.node.is_live()) {
+        let (port, Some(first)) = (last.id(), scope.facts.nic(&last.id())) else { continue };
+        let risen = counter::rises(&first.counters, &last.counters).into_iter().filter(|(name, _)| is_judged(name));
+        let counts = risen.map(|(name, rise)| format!("{name} +{rise}")).join(", ");
+        if !counts.is_empty() {
+            let finding = RULE.finding(Severity::Warn, format!("port {port} counted errors during the run: {counts}"));
+            findings.push(finding.about([port.part()]).citing([scope.cite(&last.origin)]));
+        }
+        let names = first.counters.iter().filter(|&(name, &value)| counter::is_at_its_ceiling(name, value));
+        let names = names.map(|(name, _)| name).join(", ");
+        stuck.extend((!names.is_empty()).then(|| format!("{port} ({names})")));
+    }
+    match stuck.is_empty() {
+        true => CheckOutcome::Unlisted,
+        false => CheckOutcome::Skipped(format!(
+            "at their highest value, so that a rise is unknown until `perfquery -R` clears them: {}",
+            crate::text::some_of(stuck)
+        )),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::analysis::adapters::tests::{bundle_of, machine};
+
+    #[test]
+    fn bad_checksums_warn_and_a_full_counter_is_unknown() {
+        for (counter, before, after, warns, unknown) in [
+            ("rx_icrc_encapsulated", 7, 8, true, false),
+            ("req_transport_retries_exceeded", 0, 1, true, false),
+            ("np_cnp_sent", 0, 900, false, false),
+            ("symbol_error", 65535, 65535, false, true),
+            ("link_downed", 254, 254, false, false),
+        ] {
+            let (mut node, mut findings) = (machine(1, 1, 1), Vec::new());
+            node.facts.nics.push(node.facts.nics[0].clone());
+            for (nic, value) in node.facts.nics.iter_mut().zip([before, after]) {
+                nic.counters.insert(counter.into(), value);
+            }
+            let outcome = run(&Scope::new(&bundle_of(vec![node]), 0), &mut findings);
+            assert_eq!(
+                (!findings.is_empty(), matches!(outcome, CheckOutcome::Skipped(_))),
+                (warns, unknown),
+                "{counter}"
+            );
+        }
+    }
+}
