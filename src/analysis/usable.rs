@@ -2,6 +2,7 @@
 
 use itertools::Itertools;
 
+use super::rdma::broken_adapters;
 use crate::model::{
     Attempt, ComputeMode, DataType, Gpu, GpuIndex, Job, NcclVersion, Node, Operation, Outcome, Part, Phase, Purpose,
     Reduction, Request,
@@ -46,6 +47,11 @@ pub fn failed_canaries(node: &Node) -> impl Iterator<Item = &Attempt> {
 pub fn blame(node: &Node, attempt: &Attempt) -> Vec<Part> {
     let dead = dead_after(node, attempt);
     if let Some(call) = attempt.outcome.call().filter(|call| dead.is_empty() && !call.nics.is_empty()) {
+        // If one adapter after another fails and none ever works, the fault is in what they share.
+        let is_common = node.facts.rdma.is_empty() && broken_adapters(node).len() > 2;
+        if is_common {
+            return vec![Part::Driver];
+        }
         return call.nics.iter().cloned().map(Part::Nic).collect();
     }
     let waited_for = match (attempt.purpose, attempt.outcome.call()) {

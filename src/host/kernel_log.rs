@@ -101,4 +101,15 @@ mod tests {
         assert_eq!(read(), [("NVRM a later".into(), 1, None, true)]);
         assert_eq!(read(), []);
     }
+
+    #[test]
+    fn the_two_lines_of_one_pcie_error_count_once_and_for_their_own_device() {
+        let mut file = tempfile::NamedTempFile::new().unwrap();
+        for device in ["0000:3b:00.0", "0000:5d:00.0", "0000:3b:00.0"] {
+            writeln!(file, "4,1,1,-;pcieport 0000:3a:00.0: AER: Corrected error received: {device}").unwrap();
+            writeln!(file, "4,2,2,-;nvidia {device}: PCIe Bus Error: severity=Corrected, type=Physical Layer").unwrap();
+        }
+        let events = KernelLog::open(file.path()).unwrap().new_events(None, crate::parse::signature::kernel_event);
+        assert_eq!(Vec::from_iter(events.unwrap().iter().map(|event| event.count)), [2, 1]);
+    }
 }

@@ -252,7 +252,7 @@ pub struct WirePort {
     pub gbps: Option<f64>,
     /// It is known to which NUMA node it belongs, and that each connection has its whole rate.
     pub steady: bool,
-    /// Its loopback was free of faults, so that one on the wire is the wire's.
+    /// Its loopback delivered the right bytes, so that a failure on the wire is the wire's.
     pub sound: bool,
 }
 

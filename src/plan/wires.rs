@@ -1,15 +1,14 @@
 //! RDMA along each rail between nodes. It comes before NCCL, which would show a dead cable only as a timeout.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::{Task, pairing, rdma};
-use crate::analysis::rdma::Wires;
+use crate::analysis::rdma::{Wires, wire_members};
 use crate::model::{
-    Cluster, Job, Node, Outcome, Port, Presence, Purpose, RdmaBatch, RdmaJob, RdmaRoute, Request, TaskRank, WirePort,
-    WireSide, WireTrial,
+    Cluster, Job, Node, Port, Purpose, RdmaBatch, RdmaJob, RdmaRoute, Request, TaskRank, WirePort, WireSide, WireTrial,
 };
 
 /// A wire trial's group is its index plus this, so that it is never that of a collective's trial.
@@ -20,7 +19,7 @@ const MAX_ROUNDS: u32 = 6;
 /// On each rail, pairs the untested ports with each other and each suspect with a good one.
 pub fn next(request: &Request, cluster: &Cluster) -> Option<Vec<WireTrial>> {
     let round = Some(cluster.wires.last().map_or(0, |last| last.round + 1)).filter(|&round| round < MAX_ROUNDS)?;
-    let (wires, fit) = (Wires::of_cluster(request, cluster), fit(cluster));
+    let (wires, fit) = (Wires::of_cluster(request, cluster), wire_members(cluster));
     let rank = |end: usize| wires.ends[end].node.map_or(0, |(rank, _)| rank);
     // Only members with the same number of ports agree on which is which rail.
     let rail_of = |&end: &usize| {
@@ -36,22 +35,6 @@ pub fn next(request: &Request, cluster: &Cluster) -> Option<Vec<WireTrial>> {
     let purpose = if round == 0 { Purpose::Measure } else { Purpose::Retest };
     let trial = |(members, rails)| WireTrial { round, purpose, members, rails, ..WireTrial::default() };
     Some(rails_of.into_iter().map(trial).collect_vec()).filter(|trials| !trials.is_empty())
-}
-
-/// The members that can take part. One task stands for its host, and none does if the host's tasks have different
-/// ports, since their rails would then not be the other hosts'.
-pub fn fit(cluster: &Cluster) -> BTreeSet<TaskRank> {
-    let outcomes = cluster.wires.iter().flat_map(|trial| &trial.outcomes);
-    let ended = outcomes.filter(|(_, outcome)| !matches!(outcome, Outcome::Finished | Outcome::CutShort { .. }));
-    let ended: BTreeSet<_> = ended.map(|&(rank, _)| rank).collect();
-    let by_host = cluster.members.iter().enumerate().into_group_map_by(|(_, member)| &member.host);
-    let alike = by_host.into_values().filter(|tasks| {
-        tasks.iter().map(|(_, task)| task.profile.ports.iter().map(|it| &it.port).collect_vec()).all_equal()
-    });
-    let able = alike.map(|tasks| tasks[0]).filter(|(rank, member)| {
-        member.presence == Presence::Joined && member.left_out.is_none() && !ended.contains(rank)
-    });
-    able.map(|(rank, _)| rank).collect()
 }
 
 /// A member's place in a wire trial.

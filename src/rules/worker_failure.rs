@@ -37,7 +37,7 @@ pub fn findings<'a>(
         };
         let parts = usable::blame(scope.node, attempt).into_iter().map(widen);
         let finding = rule.finding(Severity::Fail, message).about(parts).citing([evidence]);
-        let is_an_adapters = matches!(finding.subjects[..], [Part::Nic(_), ..]);
+        let is_an_adapters = attempt.outcome.call().is_some_and(|call| !call.nics.is_empty() && call.gpus.is_empty());
         let finding = if is_an_adapters { finding.only_step(AFTER_AN_ADAPTER_FAILED) } else { finding };
         if usable::crashed_among_several(scope.node, attempt) {
             finding.detail("other copies were running too, and it did not come back with one at a time")

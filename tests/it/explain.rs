@@ -189,3 +189,13 @@ proptest! {
         prop_assert!(bundle.findings.iter().any(|finding| finding.rule == RuleId::GpuLost));
     }
 }
+
+#[test]
+fn a_pcie_error_counts_once_whether_both_of_its_lines_were_pasted_or_one() {
+    let notice = "pcieport 0000:3a:00.0: AER: Uncorrected (Non-Fatal) error received: 0000:3b:00.0\n";
+    let detail = "nvidia 0000:3b:00.0: PCIe Bus Error: severity=Uncorrected (Non-Fatal), type=Transaction Layer\n";
+    for one in [format!("{notice}{detail}"), notice.into(), detail.into()] {
+        let bundle = judge(one.repeat(3).as_bytes());
+        assert_eq!(bundle.nodes[0].facts.log_events.iter().map(|event| event.count).collect_vec(), [3], "{one}");
+    }
+}

@@ -1,6 +1,6 @@
 //! Traffic through simulated adapters. `tests/guest` runs it on real verbs.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::support::{Folder, Report};
 
@@ -254,4 +254,69 @@ fn a_baseline_from_before_the_stage_is_no_gap_but_one_that_skipped_it_is() {
     ] {
         assert_eq!(folder.run(&format!("diff {files} --format json")).report().status(), status, "{files}");
     }
+}
+
+#[test]
+fn a_job_that_tests_only_rdma_does_not_pass_on_cables_that_carried_nothing() {
+    let fewer_ports = "{ kind = 'software', node = 1, env = { NCCL_IB_HCA = '^mlx5_2' } }";
+    for (nodes, fault) in [(2, "{ kind = 'no-verbs' }"), (2, fewer_ports), (3, fewer_ports)] {
+        assert_eq!(cluster(nodes, fault).status(), "inconclusive", "{nodes}: {fault}");
+    }
+}
+
+#[test]
+fn a_slow_adapter_is_one_finding_and_hides_no_dead_cable() {
+    let slow = "{ kind = 'slow', path = 'nic', node = 1, nics = ['mlx5_2'], factor = 0.85 }";
+    let whole = run(H100, &format!("nodes = 2\ngranted = [2, 3]\nfault = [{slow}]"), "cluster --no-bundle");
+    whole.assert("warn", &["low-bandwidth"], &["node:node1"]);
+    let dead = cluster(3, &format!("{slow}, {{ kind = 'black-hole', node = 1, nics = ['mlx5_2'] }}"));
+    dead.assert("fail", &["ib-retry-exceeded", "low-bandwidth"], &["node:node1"]);
+}
+
+#[test]
+fn faults_are_placed_on_bonds_cards_and_distant_gpus() {
+    for (machine, fault, status, rule, suspects) in [
+        ("hgx-h100-bond-8", "kind = 'slow', path = 'nic', factor = 0.3", "warn", "low-bandwidth", "fabric"),
+        ("hgx-h100-bond-8", "kind = 'acs'", "warn", "low-bandwidth", "config"),
+        ("gb200-4", "kind = 'slow', path = 'nic', gpus = [3], factor = 0.4", "warn", "low-bandwidth", "gpu:3"),
+        ("a100-sxm-4", "kind = 'pcie-link', nics = ['mlx5_0'], width = 4", "warn", "pcie-degraded", "nic:mlx5_0"),
+        ("a100-sxm-4", "kind = 'gdr-blocked'", "warn", "acs-redirect", "config"),
+        (H100, "kind = 'hang', in = 'rdma'", "fail", "driver-hang", "driver"),
+        (
+            H100,
+            "kind = 'corrupt', path = 'net', nics = ['mlx5_2', 'mlx5_3']",
+            "fail",
+            "data-corruption",
+            "nic:mlx5_2 nic:mlx5_3",
+        ),
+    ] {
+        let wire = if fault.contains("'net'") { "--wire" } else { "" };
+        let report = run(
+            machine,
+            &format!("unprivileged = true\nfault = [{{ {fault} }}]"),
+            &format!("rdma --startup 2s {wire}"),
+        );
+        assert_eq!(
+            (report.status(), report.rules(), report.suspects().join(" ")),
+            (status, vec![rule], suspects.into()),
+            "{fault}"
+        );
+    }
+}
+
+#[test]
+fn an_address_that_was_resolved_on_the_retest_is_no_fault() {
+    let mut bundle = cluster(2, "").0;
+    let wires = bundle["cluster"]["wires"].as_array_mut().unwrap();
+    let mut first = wires[0].clone();
+    let error = json!({"api": "verbs", "call": "ibv_modify_qp", "code": 110, "message": "Connection timed out"});
+    let Value::Object(ends) = first["results"][0].take() else { unreachable!() };
+    first["results"] = json!([{"from": ends["from"], "to": ends["to"], "node": ends["node"], "failure": {"step": "connect", "error": error}}]);
+    wires.insert(0, first);
+    let folder = Folder::new();
+    folder.write("b.json", bundle.to_string()).run("report b.json --rejudge --format json").report().assert(
+        "pass",
+        &[],
+        &[],
+    );
 }

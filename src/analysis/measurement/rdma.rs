@@ -7,10 +7,11 @@ use itertools::Itertools;
 
 use super::{Analysis, Conditions, Measurement};
 use crate::analysis::outlier::{ADAPTERS, Peers, UNPLACED_ADAPTERS};
-use crate::analysis::rdma::{Target, nothing_to_test, path, targets};
-use crate::analysis::{Assessed, Class, Expectation, Speed};
+use crate::analysis::rdma::path::{self, Path};
+use crate::analysis::rdma::{Target, nothing_to_test, targets};
+use crate::analysis::{Assessed, Class, Expectation, Hop, Speed};
 use crate::model::{
-    Device, Endpoint, GpuIndex, RdmaOperation, RdmaResult, RdmaRoute, Request, Stage, Test, TestResult, stats,
+    Device, Endpoint, GpuIndex, RdmaOperation, RdmaResult, RdmaRoute, Request, Severity, Stage, Test, TestResult, stats,
 };
 use crate::text::rate;
 
@@ -20,6 +21,8 @@ pub const ANALYSIS: Analysis = Analysis { stage: Stage::Rdma, assess, is_complet
 const FAR_GPU_FACTOR: f64 = 0.5;
 /// Memory on the other socket is slower too, but less so.
 const UNPLACED_FACTOR: f64 = 0.8;
+/// A GPU on the adapter's own switch should reach this much of what host memory does, each as a share of its links.
+const LEAST_SHARE_OF_HOST: f64 = 0.7;
 
 pub fn view(result: &RdmaResult) -> Measurement<'_> {
     let RdmaResult { route, operation, concurrency, .. } = result;
@@ -88,34 +91,60 @@ fn assess<'a>(speed: &Speed, all: &mut [Assessed<'a>]) {
         all.iter_mut().filter_map(|it| with_path(it).map(|(result, path)| (result, path, it))).collect_vec();
     let together = judged.iter().filter(|(result, ..)| result.concurrency.is_shared());
     let flows = together.flat_map(|(result, path, _)| path.hops().map(|hop| (result.operation, hop))).counts();
-    let mut twins = HashMap::<_, Vec<&mut Assessed>>::new();
+    let mut on_host = HashMap::new();
     for (result, path, it) in &mut judged {
-        let (shared, steady) = (result.concurrency.is_shared(), path.is_steady && !result.numa_refused);
-        let (gbps, sum) = path.rate(|hop| if shared { flows[&(result.operation, hop)] } else { 1 });
-        let mut expected = Expectation::new(speed.request, Class::Loopback, gbps, sum);
-        let busy = result.route.gpu.is_some_and(|gpu| speed.node.is_busy(gpu));
-        let factors = [(path.is_far, FAR_GPU_FACTOR), (shared || !steady && !path.is_far, UNPLACED_FACTOR)];
-        expected.floors = expected.floors.scaled(factors.iter().filter(|it| it.0).map(|it| it.1).product());
-        if shared || busy || path.is_far || path.lacks_figures {
-            expected.floors = expected.floors.warning_only();
-        }
-        if shared || busy {
-            expected.site_floor_gbps = None;
+        let flows = |hop| if result.concurrency.is_shared() { flows[&(result.operation, hop)] } else { 1 };
+        let expected = expect(speed, result, path, flows);
+        if result.route.gpu.is_none() && !result.concurrency.is_shared() {
+            on_host.insert((&result.route.from, result.operation), it.figure / expected.raw_gbps);
         }
         (it.slow, it.expectation) = (expected.severity(it.figure), Some(expected));
-        if !shared && !busy && !path.is_far {
-            twins.entry((it.test, path.model, gbps.to_bits(), steady)).or_default().push(it);
-        }
     }
-    for ((.., steady), twins) in twins {
+    let mut twins = HashMap::<_, Vec<&mut Assessed>>::new();
+    for (result, path, it) in &mut judged {
+        let Some(gbps) = it.expectation.as_ref().map(|expected| expected.raw_gbps) else { continue };
+        if result.concurrency.is_shared() || is_busy(speed, result) || path.is_far && !path.is_placed {
+            continue;
+        }
+        let host = on_host.get(&(&result.route.from, result.operation)).filter(|_| !path.is_far);
+        it.slow =
+            it.slow.max(host.filter(|&host| it.figure / gbps < LEAST_SHARE_OF_HOST * host).map(|_| Severity::Warn));
+        let steady = path.is_placed && !path.is_far && !path.is_bond && !result.numa_refused;
+        twins.entry((it.test, path.model, gbps.to_bits(), path.is_far, steady)).or_default().push(it);
+    }
+    for ((.., is_far, steady), twins) in twins {
         let Some(usual) = peers(steady).usual(twins.iter().map(|twin| twin.figure)) else { continue };
         for twin in twins {
             if let Some(severity) = peers(steady).severity(twin.test.unit(), twin.figure, usual) {
-                (twin.twins, twin.slow) = (Some(usual), twin.slow.max(Some(severity)));
+                (twin.twins, twin.slow) =
+                    (Some(usual), twin.slow.max(Some(if is_far { Severity::Warn } else { severity })));
             }
         }
     }
     judged.into_iter().for_each(|(.., it)| it.needs_retest = it.slow.is_some() && it.can_be_retested());
+}
+
+fn is_busy(speed: &Speed, result: &RdmaResult) -> bool {
+    result.route.gpu.is_some_and(|gpu| speed.node.is_busy(gpu))
+}
+
+/// `flows` tells how many transfers shared a hop.
+fn expect(speed: &Speed, result: &RdmaResult, path: &Path, flows: impl Fn(Hop) -> usize) -> Expectation {
+    let (shared, (gbps, sum)) = (result.concurrency.is_shared(), path.rate(flows));
+    let mut expected = Expectation::new(speed.request, Class::Loopback, gbps, sum);
+    if path.is_far {
+        expected.floors = expected.floors.scaled(FAR_GPU_FACTOR);
+    }
+    if shared || !path.is_far && (!path.is_placed || result.numa_refused) {
+        expected.floors = expected.floors.scaled(UNPLACED_FACTOR);
+    }
+    if shared || is_busy(speed, result) {
+        (expected.floors, expected.site_floor_gbps) = (expected.floors.warning_only(), None);
+    }
+    if path.is_far || path.lacks_figures {
+        expected.floors = expected.floors.warning_only();
+    }
+    expected
 }
 
 impl<'a> Measurement<'a> {

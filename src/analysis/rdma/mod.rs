@@ -7,5 +7,7 @@ mod targets;
 mod wires;
 
 pub use cause::Cause;
-pub use targets::{Target, broken_adapters, nothing_to_test, takes_traffic, targets, verbs_ports, wire_ports};
+pub use targets::{
+    Target, broken_adapters, nothing_to_test, takes_traffic, targets, verbs_ports, wire_members, wire_ports,
+};
 pub use wires::{Crossing, Trouble, WireCase, Wires};

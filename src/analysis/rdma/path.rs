@@ -16,8 +16,10 @@ pub struct Path {
     hops: Vec<(Hop, Option<f64>)>,
     /// For GPU memory: the traffic may pass through a CPU.
     pub is_far: bool,
-    /// Healthy twins agree closely on it.
-    pub is_steady: bool,
+    /// The memory is known to be on the adapter's own NUMA node.
+    pub is_placed: bool,
+    /// Which member of a bond carries a connection is not fabcheck's choice, so only one member's rate is expected.
+    pub is_bond: bool,
     /// No measurement of so fast a port is published.
     pub lacks_figures: bool,
     /// Only adapters of one model are twins.
@@ -35,7 +37,10 @@ pub fn of(speed: &Speed, route: &RdmaRoute, data_direct: Option<BusId>) -> Optio
     let below_the_turn = |device| {
         let path = facts.pci_path(device);
         let own = if in_vm { 1 } else { path.len().saturating_sub(shared) };
-        path.into_iter().take(own).enumerate().map(|(place, device)| link(facts, device, place > 1))
+        path.into_iter()
+            .take(own)
+            .enumerate()
+            .map(|(place, device)| link(facts, device, place > 1 || function.function > 0))
     };
     let mut hops = below_the_turn(function).collect_vec();
     let numa_node = facts.pci_device(function).and_then(|device| device.numa_node);
@@ -48,22 +53,26 @@ pub fn of(speed: &Speed, route: &RdmaRoute, data_direct: Option<BusId>) -> Optio
         hops.extend(gpu.into_iter().flat_map(below_the_turn));
     }
     let is_far = route.gpu.is_some() && shared == 0;
-    let is_placed = numa_node.is_some() || facts.system.iter().all(|system| system.numa_nodes.len() < 2);
-    // Which member of a bond carries a connection is the driver's choice, so only one member's rate is sure.
-    let is_steady = !in_vm && !is_far && is_placed && nic.bond_gbit_s.is_none();
+    let is_placed = !in_vm
+        && match route.gpu.and_then(|gpu| facts.gpu(gpu)).filter(|_| is_far) {
+            Some(gpu) => numa_node.is_some() && gpu.numa_node == numa_node,
+            None => numa_node.is_some() || facts.system.iter().all(|system| system.numa_nodes.len() < 2),
+        };
+    let is_bond = nic.bond_gbit_s.is_some();
     let model = nic.bus_id.and_then(|bus_id| facts.pci_device(bus_id)?.device);
     (port_gbit_s > 0.0).then_some(Path {
         port_gbit_s,
         hops,
         is_far,
-        is_steady,
+        is_placed,
+        is_bond,
         lacks_figures: port_gbit_s > 400.0,
         model,
     })
 }
 
-/// A device's own link counts at its best. A bridge further up counts as it trained, since a fault there has a finding
-/// of its own and is not the adapter's. The functions of one device share its link.
+/// A device's own link counts at its best. A link whose fault another part is named for counts as it trained: that of a
+/// bridge further up, and that of a card's later functions, which share the first one's.
 fn link(facts: &Facts, device: &Sourced<PciDevice>, as_trained: bool) -> (Hop, Option<f64>) {
     let states = facts.pci_states.iter().filter(|state| as_trained && state.bus_id == device.bus_id);
     let trained = states.filter_map(|state| state.link).map(PcieLink::gbps).reduce(f64::max).filter(|&gbps| gbps > 0.0);
@@ -84,6 +93,7 @@ impl Path {
         match shares.min_by(|a, b| a.0.total_cmp(&b.0)).filter(|&(gbps, _)| gbps < self.port_gbit_s / 8.0) {
             Some((gbps, hop)) if flows(hop) > 1 => (gbps, format!("its {} GB/s share of PCIe", rate(gbps))),
             Some((gbps, _)) => (gbps, format!("the {} GB/s that its PCIe path carries", rate(gbps))),
+            None if self.is_bond => (self.port_gbit_s / 8.0, format!("one bonded port of {} Gb/s", self.port_gbit_s)),
             None => (self.port_gbit_s / 8.0, format!("{} Gb/s", self.port_gbit_s)),
         }
     }

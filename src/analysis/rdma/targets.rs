@@ -8,7 +8,8 @@ use super::{Cause, choices, path};
 use crate::analysis::adapters::{all_ports, data_ports, fabric_ports, rails, shared_bridges};
 use crate::analysis::{GpuModel, Speed, usable};
 use crate::model::{
-    Facts, GpuIndex, Job, Library, Nic, NicKind, Node, Port, RdmaRoute, Request, Sourced, Stage, TestResult, WirePort,
+    Cluster, Facts, GpuIndex, Job, Library, Nic, NicKind, Node, Outcome, Port, Presence, RdmaRoute, Request, Sourced,
+    Stage, TaskRank, TestResult, WirePort,
 };
 
 pub struct Target<'a> {
@@ -100,11 +101,30 @@ pub fn wire_ports(request: &Request, node: &Node) -> Vec<WirePort> {
         let is_clean = results.iter().all(|it| {
             it.corruption.is_none() && Cause::of(it, false).is_none_or(|cause| cause == Cause::AddressUnresolved)
         });
-        let sound = !results.is_empty() && is_clean && !slow.contains(&&route) && !broken.contains(&*port.name);
+        let sound = !results.is_empty() && is_clean && !broken.contains(&*port.name);
         let path = path::of(&speed, &route, None);
-        let steady = path.as_ref().is_some_and(|it| it.is_steady) && results.iter().all(|it| !it.numa_refused);
-        WirePort { port, kind: nic.kind, gbps: path.map(|path| path.rate(|_| 1).0), steady, sound }
+        let steady =
+            path.as_ref().is_some_and(|it| it.is_placed && !it.is_bond) && results.iter().all(|it| !it.numa_refused);
+        // A slow adapter has its finding already, and its cable must still work.
+        let gbps = path.filter(|_| !slow.contains(&&route)).map(|path| path.rate(|_| 1).0);
+        WirePort { port, kind: nic.kind, gbps, steady, sound }
     };
     let on_rails = targets(request, node).into_iter().filter(|it| it.rail.is_some()).sorted_by_key(|it| it.rail);
     on_rails.map(port).collect()
+}
+
+/// The members that can take part in wire trials. One task stands for its host, and none does if the host's tasks have different
+/// ports, since their rails would then not be the other hosts'.
+pub fn wire_members(cluster: &Cluster) -> BTreeSet<TaskRank> {
+    let outcomes = cluster.wires.iter().flat_map(|trial| &trial.outcomes);
+    let ended = outcomes.filter(|(_, outcome)| !matches!(outcome, Outcome::Finished | Outcome::CutShort { .. }));
+    let ended: BTreeSet<_> = ended.map(|&(rank, _)| rank).collect();
+    let by_host = cluster.members.iter().enumerate().into_group_map_by(|(_, member)| &member.host);
+    let alike = by_host.into_values().filter(|tasks| {
+        tasks.iter().map(|(_, task)| task.profile.ports.iter().map(|it| &it.port).collect_vec()).all_equal()
+    });
+    let able = alike.map(|tasks| tasks[0]).filter(|(rank, member)| {
+        member.presence == Presence::Joined && member.left_out.is_none() && !ended.contains(rank)
+    });
+    able.map(|(rank, _)| rank).collect()
 }

@@ -6,9 +6,10 @@ use itertools::Itertools;
 
 use super::{Cause, wire_ports};
 use crate::analysis::measurement::rdma::{peers, wire_expectation};
-use crate::analysis::{Expectation, PairResults};
+use crate::analysis::{Class, Expectation, PairResults};
 use crate::model::{
-    Cluster, Node, Origin, Part, RdmaOperation, RdmaResult, Request, Severity, TaskRank, Unit, WirePort, stats,
+    Cluster, Corruption, Node, Origin, Part, RdmaOperation, RdmaResult, Request, Severity, TaskRank, Unit, WirePort,
+    stats,
 };
 
 /// Healthy Soft-RoCE sent up to 0.02% of its packets again, and with 2% lost, about 1%.
@@ -51,7 +52,7 @@ pub enum Trouble<'a> {
         packets: u64,
     },
     Failed(&'a RdmaResult, Cause),
-    Corrupt,
+    Corrupt(&'a Corruption),
 }
 
 impl Trouble<'_> {
@@ -85,7 +86,7 @@ impl Crossing<'_> {
         stats::median(self.results.iter().find(|result| result.operation == operation)?.samples.iter().copied())
     }
 
-    fn is_apart(&self) -> bool {
+    pub fn is_apart(&self) -> bool {
         self.trouble.as_ref().is_some_and(Trouble::may_be_by_design)
     }
 }
@@ -191,13 +192,15 @@ impl<'a> Wires<'a> {
             let steady = crossing.ends.iter().all(|&end| self.ends[end].port.steady);
             let expected = wire_expectation(request, raw, steady);
             let twins = usual.get(&(result.operation, raw.to_bits())).copied();
+            // A switch may send all of a bond's connections to one member, and its twins' to both.
+            let twins = twins.filter(|_| steady || gbps < Class::Wire.floors().warn * raw);
             let behind = twins.and_then(|twins| peers(steady).severity(Unit::Gbps, gbps, twins));
             let severity = expected.severity(gbps).max(behind)?;
             Some((severity, Trouble::Slow { result, gbps, expected, twins: behind.and(twins), severity }))
         };
         let slowest =
             results().filter(|it| it.operation != RdmaOperation::Latency).filter_map(slow).max_by_key(|it| it.0);
-        (results().any(|result| result.corruption.is_some()).then_some(Trouble::Corrupt))
+        (results().find_map(|result| result.corruption.as_ref()).map(Trouble::Corrupt))
             .or_else(|| results().find_map(|result| Some(Trouble::Failed(result, Cause::of(result, went_on)?))))
             .or_else(|| results().find_map(lossy))
             .or(slowest.map(|(_, trouble)| trouble))
@@ -220,7 +223,9 @@ impl<'a> Wires<'a> {
         let must_connect = self.spans_nodes && self.crossings.iter().any(|crossing| !crossing.is_apart());
         let is_open = |&index: &usize| {
             let Crossing { ends, trouble: Some(trouble), .. } = &self.crossings[index] else { return false };
-            let is_cleared = trouble.is_mild() && ends.iter().all(|end| self.pairs.good.contains(end));
+            // NCCL tries to resolve an address 35 times, so one failure of that harms no job.
+            let may_pass = trouble.is_mild() || matches!(trouble, Trouble::Failed(_, Cause::AddressUnresolved));
+            let is_cleared = may_pass && ends.iter().all(|end| self.pairs.good.contains(end));
             !ends.iter().any(|end| convicted.contains_key(end))
                 && !is_cleared
                 && (must_connect || !trouble.may_be_by_design())

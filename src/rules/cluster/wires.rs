@@ -3,7 +3,7 @@
 use itertools::Itertools;
 
 use super::ClusterScope;
-use crate::analysis::rdma::Wires;
+use crate::analysis::rdma::{Wires, wire_members};
 use crate::model::{CheckResult, Finding, Outcome, Part, Severity, Stage, TaskRank};
 use crate::rules::CheckOutcome;
 use crate::rules::driver::driver_hang;
@@ -21,7 +21,12 @@ fn cite(trial: usize) -> String {
 
 pub fn inspect(scope: &ClusterScope, findings: &mut Vec<Finding>) -> Option<CheckResult> {
     let (cluster, request) = (scope.cluster, &scope.bundle.request);
-    cluster.wires.first()?;
+    // Where NCCL runs, its trials test whatever was passed over here.
+    let (fit, is_the_only_test) = (wire_members(cluster), !request.wants(Stage::Nccl));
+    let has_ports = |&rank: &TaskRank| !cluster.members[rank].profile.ports.is_empty();
+    if cluster.wires.is_empty() && !(is_the_only_test && fit.len() > 1 && fit.iter().any(has_ports)) {
+        return None;
+    }
     let wires = Wires::of_cluster(request, cluster);
     let mut found = wire::findings(&wires, cite);
     let outcomes =
@@ -29,21 +34,20 @@ pub fn inspect(scope: &ClusterScope, findings: &mut Vec<Finding>) -> Option<Chec
     let broken =
         outcomes.filter_map(|(index, (member, outcome))| Some(broken(scope, *member, outcome)?.citing([cite(index)])));
     found.extend(broken.unique_by(|finding| finding.subjects.clone()));
-    let tried = cluster.wires.iter().flat_map(|trial| trial.members).sorted().dedup().collect_vec();
-    let took_part = |end: usize| wires.ends[end].node.is_some_and(|(rank, _)| tried.binary_search(&rank).is_ok());
+    let took_part = |end: usize| wires.ends[end].node.is_some_and(|(rank, _)| fit.contains(&rank));
     let missed = (0..wires.ends.len())
         .filter(|&end| took_part(end) && wires.ends[end].port.sound && !wires.pairs.good.contains(&end));
     let missed = some_of(missed.map(|end| &wires.ends[end]));
-    // NCCL's trials would still test them.
-    if found.is_empty() && !missed.is_empty() && !request.wants(Stage::Nccl) {
+    if found.is_empty() && !missed.is_empty() && is_the_only_test {
         let finding =
             run_incomplete::RULE.finding(Severity::Inconclusive, format!("no data crossed the cables of {missed}"));
-        let step = "Check that the same rail of two nodes can reach each other: addresses, routes, partition and GID.";
+        let step =
+            "Check that the nodes use the same number of ports, and that each rail can reach its like on another node.";
         found.push(finding.only_step(step).citing(["/cluster".into()]));
     }
     let severity = worst(&found);
     findings.append(&mut found);
-    let skipped = CheckOutcome::Skipped("no two ports of a rail reached each other".into());
+    let skipped = CheckOutcome::Skipped("no data crossed any rail".into());
     wire::summarise(&wires).map_or(skipped, CheckOutcome::Seen).result("rdma-rails", severity)
 }
 

@@ -107,23 +107,25 @@ fn confirm(known: &mut Finding, new: Finding) {
     known.cite(new.evidence);
 }
 
-/// A part whose copies are slow makes its collectives slow too, and another process slows all of a GPU's paths.
+/// A part whose copies are slow makes its collectives slow too, and a slow adapter its rail. Another process slows all
+/// of a GPU's paths.
 fn slows_the_other_path(earlier: &Finding, later: &Finding) -> bool {
-    ((earlier.path, later.path) == (Some(TrafficPath::Peer), Some(TrafficPath::Collective))
+    use TrafficPath::{Collective, Net, Nic, Peer};
+    (matches!((earlier.path, later.path), (Some(Peer), Some(Collective)) | (Some(Nic), Some(Net)))
         || [earlier, later].iter().all(|it| it.path.is_some() && it.action == Action::Retry))
         && earlier.rule == later.rule
         && earlier.subjects.iter().any(|part| later.subjects.contains(part))
         || slows_its_node(earlier, later)
 }
 
-/// A ring through a slow GPU is as slow across nodes. A rail that is named has a fault of its own.
+/// A ring through a slow GPU or adapter is as slow across nodes. A rail that is named has a fault of its own.
 fn slows_its_node(earlier: &Finding, later: &Finding) -> bool {
     let is_its_node =
         |part: &Part| matches!(part, Part::Node(_)) && earlier.subjects.iter().any(|own| own.node() == part.node());
     [earlier, later].iter().all(|it| it.rule == LowBandwidth)
         && matches!(
             (earlier.path, later.path),
-            (Some(TrafficPath::Peer | TrafficPath::Collective), Some(TrafficPath::Net))
+            (Some(TrafficPath::Peer | TrafficPath::Collective | TrafficPath::Nic), Some(TrafficPath::Net))
         )
         && later.severity <= earlier.severity
         && later.subjects.iter().exactly_one().is_ok_and(is_its_node)

@@ -39,9 +39,10 @@ pub fn finding(result: &RdmaResult, cause: Cause, what: &str) -> Finding {
         Cause::BadPartition => configured(own("could not join their partition"))
             .only_step("Check NCCL_IB_PKEY, which is an index into the port's table of partition keys."),
         Cause::BadGid => configured(of(&roce_gid::RULE, "could not use the chosen GID")),
-        Cause::NoLockedMemory => {
-            Finding { severity: Severity::Warn, ..configured(of(&memlock_limit::RULE, "could not lock their memory")) }
-        }
+        Cause::NoLockedMemory => Finding {
+            severity: Severity::Warn,
+            ..configured(of(&memlock_limit::RULE, "could not lock their 24 MiB for each port"))
+        },
         Cause::NoGpuDirect => {
             let missing = of(&gdr_unavailable::RULE, "could not register GPU memory, so GPUDirect RDMA is missing");
             Finding { severity: Severity::Warn, ..configured(missing) }.only_step(gdr_unavailable::RULE.next_steps[0])

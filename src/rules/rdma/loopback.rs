@@ -3,8 +3,11 @@
 use itertools::Itertools;
 
 use super::{failure, range, slow_loopback};
-use crate::analysis::rdma::{Cause, Target, nothing_to_test, targets};
-use crate::model::{Action, Finding, Port, RdmaOperation, RdmaResult, Severity, Sourced, Stage, Test, TrafficPath};
+use crate::analysis::Speed;
+use crate::analysis::rdma::{Cause, Target, nothing_to_test, path, takes_traffic, targets};
+use crate::model::{
+    Action, Command, Finding, Port, RdmaOperation, RdmaResult, Severity, Sourced, Stage, Test, TrafficPath,
+};
 use crate::rules::run::run_incomplete;
 use crate::rules::{CheckOutcome, Scope};
 use crate::text::{plural, some_of};
@@ -17,7 +20,7 @@ pub fn inspect(scope: &Scope, findings: &mut Vec<Finding>) -> CheckOutcome {
     } else if !scope.request.wants(Stage::Rdma) {
         return CheckOutcome::Unlisted;
     }
-    let (targets, by_name) = (targets(scope.request, scope.node), scope.request.wants_only(Stage::Rdma));
+    let (targets, by_name) = (targets(scope.request, scope.node), is_the_only_test(scope));
     let results = scope.facts.rdma.iter().filter(|result| result.route.is_loopback()).collect_vec();
     let failed = results.iter().filter_map(|&result| Some((Cause::of(result, false)?, result))).into_group_map();
     let mut untested = Vec::new();
@@ -56,6 +59,22 @@ pub fn inspect(scope: &Scope, findings: &mut Vec<Finding>) -> CheckOutcome {
     }
 }
 
+/// Whether the command has nothing else to show, so that a skipped stage must not pass.
+fn is_the_only_test(scope: &Scope) -> bool {
+    let in_a_job = scope.bundle.command == Command::Cluster && takes_traffic(scope.request, scope.facts);
+    scope.request.wants_only(Stage::Rdma) || in_a_job && !scope.request.needs_gpus()
+}
+
+/// Whether NCCL would send straight from GPU memory on this route. Elsewhere a blocked way harms no job.
+fn jobs_use_gpudirect(scope: &Scope, result: &RdmaResult) -> bool {
+    let is_near = path::of(&Speed::new(scope.request, scope.node), &result.route, result.data_direct)
+        .is_some_and(|path| !path.is_far);
+    match scope.facts.setting("NCCL_NET_GDR_LEVEL") {
+        Some(level) => !["0", "LOC"].contains(&level.value.to_uppercase().as_str()),
+        None => is_near || scope.gpus.iter().any(|gpu| gpu.c2c_gbps.is_some()),
+    }
+}
+
 /// Jobs do not depend on a storage or front-end port, so a fault there only warns.
 pub fn ceiling(targets: &[Target], port: &Port) -> Severity {
     let is_aside = |target: &Target| target.port == *port && (target.rail.is_none() || target.nic.is_front_end());
@@ -66,8 +85,11 @@ fn failure_on(scope: &Scope, targets: &[Target], cause: Cause, results: &[&Sourc
     let ports = || results.iter().map(|result| &result.route.from).unique();
     let mut found = failure::finding(results[0], cause, &format!("RDMA transfers in loopback on {}", some_of(ports())));
     found.severity = found.severity.min(ports().map(|port| ceiling(targets, port)).max().unwrap_or(Severity::Fail));
-    if cause == Cause::NoLockedMemory && scope.request.wants_only(Stage::Rdma) {
+    if cause == Cause::NoLockedMemory && is_the_only_test(scope) {
         found.severity = Severity::Inconclusive;
+    }
+    if cause == Cause::GpuMemoryBlocked && !results.iter().any(|result| jobs_use_gpudirect(scope, result)) {
+        found.severity = Severity::Warn;
     }
     let adapters = found.subjects.is_empty().then(|| ports().map(Port::part).unique());
     found.about(adapters.into_iter().flatten()).citing(results.iter().map(|result| scope.cite(&result.origin)))

@@ -10,7 +10,7 @@ use crate::rules::Scope;
 use crate::rules::repair_steps::RESEAT_CARD;
 use crate::rules::run::host_busy;
 use crate::rules::traffic::low_bandwidth::{RULE, with_figure};
-use crate::text::some_of;
+use crate::text::{rate, some_of};
 
 /// A finding of its own lets each adapter's cause absorb it, but more would bury the rest.
 const MAX_FINDINGS: usize = 3;
@@ -31,7 +31,7 @@ pub fn findings(scope: &Scope, targets: &[Target]) -> Vec<Finding> {
     }
     let others =
         on_gpus.into_iter().filter(|it| port(it).is_none_or(|port| !bad_adapters.contains(&port))).collect_vec();
-    found.extend(on_the_way_to_gpus(scope, &others));
+    found.extend(on_the_way_to_gpus(scope, &others, &on_host));
     if found.is_empty() {
         let ports = slow_ports(&pooled);
         let together = quoting(scope, &ports, &pooled).map(|(finding, _)| finding.about(parts(&ports, &pooled)));
@@ -78,11 +78,14 @@ fn of_adapters(scope: &Scope, targets: &[Target], ports: &[&Port], all: &[&Asses
     Some(found.about(parts(ports, all)).only_step(RESEAT_CARD).first_step(step))
 }
 
-fn on_the_way_to_gpus(scope: &Scope, all: &[&Assessed]) -> Option<Finding> {
+fn on_the_way_to_gpus(scope: &Scope, all: &[&Assessed], on_host: &[&Assessed]) -> Option<Finding> {
     let ports = slow_ports(all);
-    let (found, _) = quoting(scope, &ports, all)?;
-    let found = found
-        .detail("host memory is fast on the same adapter, which leaves ACS, the IOMMU and the GPU's own PCIe link");
+    let (found, worst) = quoting(scope, &ports, all)?;
+    let host = on_host.iter().filter(|it| port(it) == port(worst)).map(|it| it.figure).reduce(f64::min).unwrap_or(0.0);
+    let found = found.detail(format!(
+        "host memory gives {} GB/s on the same adapter, which leaves ACS, the IOMMU and the GPU's own PCIe link",
+        rate(host)
+    ));
     let found = found.first_step("Run `fabcheck p2p` as root, which reads ACS and sees the GPU's link under load.");
     let gpus = all.iter().filter(|it| it.slow.is_some()).flat_map(|it| it.gpus()).unique().map(Part::gpu).collect_vec();
     Some(match gpus.len() > 1 && ports.len() == all.iter().filter_map(|it| port(it)).unique().count() {

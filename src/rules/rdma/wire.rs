@@ -16,17 +16,16 @@ const MAX_CITED: usize = 16;
 
 /// The check of `rdma --wire`.
 pub fn inspect(scope: &Scope, findings: &mut Vec<Finding>) -> CheckOutcome {
-    if !scope.request.wire {
+    if !scope.request.wire && scope.facts.rdma.iter().all(|result| result.route.is_loopback()) {
         return CheckOutcome::Unlisted;
     }
     let wires = Wires::of_node(scope.request, scope.node);
-    // The `data` check reports wrong bytes on this node.
-    let found = self::findings(&wires, |attempt| scope.cite(&Origin::Attempt(attempt)));
-    findings.extend(found.into_iter().filter(|finding| finding.rule != data_corruption::RULE.id));
+    findings.extend(self::findings(&wires, |attempt| scope.cite(&Origin::Attempt(attempt))));
     let why = match wires.ends.iter().filter(|end| end.port.sound).count() {
         0 | 1 => "fewer than two ports passed their loopback",
         _ if wires.crossings.is_empty() => "the run ended first",
-        _ => "no two ports reach each other, as on isolated rails",
+        _ if wires.crossings.iter().all(Crossing::is_apart) => "no two ports reach each other, as on isolated rails",
+        _ => "no large transfer arrived",
     };
     let outcome = summarise(&wires).map_or(CheckOutcome::Skipped(why.into()), CheckOutcome::Seen);
     // Where the loopback moved nothing, its own check says why.
@@ -76,7 +75,7 @@ pub fn findings(wires: &Wires, cite: impl Fn(usize) -> String) -> Vec<Finding> {
 fn finding(wires: &Wires, case: &WireCase) -> Option<Finding> {
     let crossings = || case.crossings.iter().map(|&index| &wires.crossings[index]);
     let weight = |it: &&Crossing| match &it.trouble {
-        Some(Trouble::Corrupt) => (4, None),
+        Some(Trouble::Corrupt(_)) => (4, None),
         Some(Trouble::Failed(_, cause)) => (3 - u8::from(cause.may_be_by_design()), None),
         Some(Trouble::Lossy { .. }) => (1, None),
         Some(Trouble::Slow { severity, .. }) => (0, Some(*severity)),
@@ -117,8 +116,8 @@ fn finding(wires: &Wires, case: &WireCase) -> Option<Finding> {
 fn describe(trouble: &Trouble, what: &str) -> Finding {
     match trouble {
         Trouble::Failed(result, cause) => failure::finding(result, *cause, what),
-        Trouble::Corrupt => data_corruption::RULE
-            .finding(Severity::Fail, format!("{what} delivered wrong bytes"))
+        Trouble::Corrupt(corruption) => data_corruption::RULE
+            .finding(Severity::Fail, format!("{what} delivered {}", data_corruption::in_words(corruption, "word")))
             .only_step(data_corruption::ON_THE_NETWORK),
         Trouble::Lossy { result, resent, packets } => {
             let counts = result.counter_rises.iter().map(|(name, rise)| format!("{name} +{rise}")).join(", ");

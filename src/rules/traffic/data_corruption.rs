@@ -2,7 +2,7 @@ use itertools::Itertools;
 use strum::IntoEnumIterator;
 
 use crate::analysis::{Incident, Measurement, Relevance, Symptom, suspects};
-use crate::model::{Action, Corruption, Finding, RuleId, Severity, Shape, TestKind};
+use crate::model::{Action, Corruption, Finding, RdmaRoute, RuleId, Severity, Shape, TestKind};
 use crate::rules::{Check, CheckOutcome, Rule, Scope, incident, merge};
 use crate::text::plural;
 
@@ -25,13 +25,17 @@ fn inspect(scope: &Scope, findings: &mut Vec<Finding>) -> CheckOutcome {
     merge::wrong_data(findings, TestKind::iter().filter_map(|kind| of_kind(scope, kind)));
     let checked: f64 = scope.measurements().iter().map(|it| it.checked_bytes as f64).sum();
     match findings.first() {
-        None if checked > 0.0 => CheckOutcome::Seen(format!("{} checked, every byte right", bytesize(checked))),
+        None if checked > 0.0 && scope.measurements().iter().all(|it| it.wrong.is_none()) => {
+            CheckOutcome::Seen(format!("{} checked, every byte right", bytesize(checked)))
+        }
         _ => CheckOutcome::Unlisted,
     }
 }
 
 fn of_kind(scope: &Scope, kind: TestKind) -> Option<Finding> {
     let all = scope.measurements().iter().filter(|it| it.kind() == kind && it.relevance != Relevance::AcrossNodes);
+    // Wrong bytes on the wire are placed by their partners, in the `rdma-wire` check.
+    let all = all.filter(|it| it.rdma_route().is_none_or(RdmaRoute::is_loopback));
     let wrong = all.clone().filter(|it| it.wrong.is_some()).collect_vec();
     let first = wrong.first()?;
     // The endpoints of a group do not say which is at fault, but its reruns may.
@@ -50,13 +54,12 @@ fn of_kind(scope: &Scope, kind: TestKind) -> Option<Finding> {
 }
 
 fn describe(it: &Measurement, unit: &str) -> Option<String> {
-    Some(match it.corruption {
-        Some(Corruption { wrong, first_offset_bytes, bits }) => {
-            let count = plural(*wrong as usize, &format!("wrong {unit}"));
-            format!("{count}, the first at byte {first_offset_bytes}, bits {bits:#x}")
-        }
-        None => format!("{} wrong {unit}s", it.wrong?),
-    })
+    it.corruption.map(|found| in_words(found, unit)).or_else(|| Some(format!("{} wrong {unit}s", it.wrong?)))
+}
+
+pub fn in_words(Corruption { wrong, first_offset_bytes, bits }: &Corruption, unit: &str) -> String {
+    let count = plural(*wrong as usize, &format!("wrong {unit}"));
+    format!("{count}, the first at byte {first_offset_bytes}, bits {bits:#x}")
 }
 
 fn bytesize(bytes: f64) -> String {
