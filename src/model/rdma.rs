@@ -82,7 +82,7 @@ pub enum RdmaOperation {
     Write,
     /// Fetches back what the write delivered.
     Read,
-    /// The time from posting a small write to its completion.
+    /// Half the time from posting a small write to its completion.
     Latency,
     #[serde(other)]
     Unknown,

@@ -145,7 +145,7 @@ impl Test {
                 ],
             ),
             Self::Rdma { operation: RdmaOperation::Latency, .. } => {
-                (("rdma_latency_seconds", "The time from posting a small RDMA write to its completion."), Vec::new())
+                (("rdma_latency_seconds", "Half the round trip of a small RDMA write."), Vec::new())
             }
             Self::Rdma { operation, gpu_memory, all_at_once: false, .. } => (
                 ("rdma_bytes_per_second", "The median speed of RDMA transfers that had their links to themselves."),

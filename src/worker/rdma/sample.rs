@@ -203,7 +203,8 @@ pub fn latency(flow: &mut Flow, channel: &Channel) {
     announce(flows, channel);
     while times.len() < SAMPLES * WRITES_IN_A_SAMPLE && (times.is_empty() || started.elapsed() < ENOUGH_FOR_LATENCY) {
         match run(flows, Transfer::Small, channel).remove(0) {
-            Ok(time) => times.push(time.as_nanos() as f64),
+            // The write and its acknowledgement are a round trip. Like perftest, this gives one way.
+            Ok(time) => times.push(time.as_nanos() as f64 / 2.0),
             Err(error) => return flows[0].latency.failure = Some(during(RdmaStep::Transfer)(error)),
         }
     }
