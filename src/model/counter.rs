@@ -41,6 +41,8 @@ pub const PORT_LOSS: &[&str] = &[
     "rcvd_seq_err",
     "completer_retry_err",
 ];
+/// Those of them that the receiver's own answer raises, and which so prove that some packets arrived.
+pub const PORT_GAPS: &[&str] = &["packet_seq_err", "implied_nak_seq_err", "rcvd_seq_err"];
 /// Transfers that ran out of retries.
 pub const PORT_GAVE_UP: &[&str] = &["req_transport_retries_exceeded", "retry_exceeded_err"];
 /// Congestion, and loss as the receiver sees it. These are recorded and not judged.

@@ -120,7 +120,8 @@ CASES = [
     Case("black-hole-loopback", LOOPBACK, ["pass"], fault=black_hole("p1"), suspects=[], words=["loopback"]),
     Case("black-hole-wire", WIRE, ["fail"], fault=black_hole("p1"), rules=["ib-retry-exceeded"], suspects=RXE1),
     Case("small-switch-mtu", WIRE, ["fail"], fault=SMALL_MTU_BEHIND_P1, rules=["rdma-error"], suspects=RXE1, words=["MTU"]),
-    Case("packet-loss", WIRE, ["warn"], fault=LOSSY_P1, rules=["net-errors"], suspects=RXE1),
+    # Now and then a write runs out of retries, which fails.
+    Case("packet-loss", WIRE, ["warn", "fail"], fault=LOSSY_P1, rules=["net-errors"], suspects=RXE1),
     Case("isolated-rails", WIRE, ["inconclusive"], fault="for n in 0 1 2 3; do ip link set p$n nomaster; done", spares_adapters=True),
     Case("wrong-gid", f"NCCL_IB_GID_INDEX=7 {LOOPBACK}", NOT_PASSING, action="fix-config", rules=["roce-gid"]),
     Case("low-memlock", f"prlimit --memlock=65536 {AS_USER} {LOOPBACK}", NOT_PASSING, action="fix-config", rules=["memlock-limit"], spares_adapters=True),

@@ -320,3 +320,17 @@ fn an_address_that_was_resolved_on_the_retest_is_no_fault() {
         &[],
     );
 }
+
+#[test]
+fn large_writes_that_gave_up_amid_sequence_errors_are_loss_and_not_the_mtu() {
+    let mut bundle =
+        run(H100, "granted = [0, 1, 2]\nfault = [{ kind = 'small-switch-mtu', nics = ['mlx5_2'] }]", "rdma --wire").0;
+    let results = bundle["nodes"][0]["facts"]["rdma"].as_array_mut().unwrap();
+    results
+        .iter_mut()
+        .filter(|it| !it["failure"].is_null())
+        .for_each(|it| it["counter_rises"] = json!({"packet_seq_err": 30}));
+    let report =
+        Folder::new().write("b.json", bundle.to_string()).run("report b.json --rejudge --format json").report();
+    report.assert("fail", &["net-errors"], &["nic:mlx5_2"]);
+}

@@ -26,6 +26,8 @@ pub enum Cause {
     MtuMismatch,
     /// Small writes were answered before and after a large transfer was not.
     LargePacketsLost,
+    /// Large packets did arrive, but too many were lost on the way.
+    HeavyLoss,
     /// The other end stopped answering.
     WentSilent,
     Other,

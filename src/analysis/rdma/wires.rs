@@ -9,12 +9,14 @@ use crate::analysis::measurement::rdma::{peers, wire_expectation};
 use crate::analysis::{Class, Expectation, PairResults};
 use crate::model::{
     Cluster, Corruption, Node, Origin, Part, RdmaOperation, RdmaResult, Request, Severity, TaskRank, Unit, WirePort,
-    stats,
+    counter, stats,
 };
 
 /// Healthy Soft-RoCE sent up to 0.02% of its packets again, and with 2% lost, about 1%.
 const LOSSY_SHARE: f64 = 0.001;
 const FEWEST_LOSSES: u64 = 8;
+/// A connection that gives up on a lossy path has been told of seven gaps. Where the MTU is at fault it is told of none.
+const FEWEST_GAPS: u64 = 4;
 
 pub struct WireEnd<'a> {
     /// The member and its name, unless all ends are on one node.
@@ -187,6 +189,13 @@ impl<'a> Wires<'a> {
     ) -> Option<Trouble<'a>> {
         let results = || crossing.results.iter().copied();
         let went_on = crossing.figure(RdmaOperation::Latency).is_some();
+        let rises = results().flat_map(|result| &result.counter_rises);
+        let saw_gaps =
+            rises.into_iter().any(|(name, &rise)| counter::PORT_GAPS.contains(&name.as_str()) && rise >= FEWEST_GAPS);
+        let cause = |result| match Cause::of(result, went_on)? {
+            Cause::LargePacketsLost if saw_gaps => Some(Cause::HeavyLoss),
+            cause => Some(cause),
+        };
         let slow = |result: &'a RdmaResult| {
             let (raw, gbps) = (self.gbps(crossing)?, stats::median(result.samples.iter().copied())?);
             let steady = crossing.ends.iter().all(|&end| self.ends[end].port.steady);
@@ -201,7 +210,7 @@ impl<'a> Wires<'a> {
         let slowest =
             results().filter(|it| it.operation != RdmaOperation::Latency).filter_map(slow).max_by_key(|it| it.0);
         (results().find_map(|result| result.corruption.as_ref()).map(Trouble::Corrupt))
-            .or_else(|| results().find_map(|result| Some(Trouble::Failed(result, Cause::of(result, went_on)?))))
+            .or_else(|| results().find_map(|result| Some(Trouble::Failed(result, cause(result)?))))
             .or_else(|| results().find_map(lossy))
             .or(slowest.map(|(_, trouble)| trouble))
     }

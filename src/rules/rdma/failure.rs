@@ -3,7 +3,7 @@
 use crate::analysis::rdma::Cause;
 use crate::model::{Action, Finding, Part, RdmaResult, Severity};
 use crate::rules::nccl::memlock_limit;
-use crate::rules::network::{gdr_unavailable, ib_retry_exceeded, rdma_error, roce_gid};
+use crate::rules::network::{gdr_unavailable, ib_retry_exceeded, net_errors, rdma_error, roce_gid};
 use crate::rules::pcie::acs_redirect;
 use crate::rules::repair_steps::{CHECK_NETWORK, RESEAT_CARD};
 
@@ -33,6 +33,7 @@ pub fn finding(result: &RdmaResult, cause: Cause, what: &str) -> Finding {
             let step = "Raise the MTU of the switch port to that of the adapter's interface, or lower the interface's.";
             of(&rdma_error::RULE, &meaning).action(Action::FixConfig).only_step(step)
         }
+        Cause::HeavyLoss => of(&net_errors::RULE, "lost so many packets that they ran out of retries"),
         Cause::MtuMismatch => own("were refused as invalid, as when the two ends disagree on the MTU")
             .action(Action::FixConfig)
             .only_step("Compare `active_mtu` in `ibv_devinfo` at both ends."),
