@@ -69,7 +69,9 @@ impl<'a> Incident<'a> {
         let dead = canaries.copied().filter(|gpu| job.gpus.contains(gpu)).unique().collect_vec();
         let blamed = match symptom {
             Symptom::Hang | Symptom::Crash => Vec::new(),
-            Symptom::Wrong => suspects::of_wrong_data(&measurement::of_node(node), TestKind::Copy),
+            Symptom::Wrong => {
+                suspects::of_wrong_data(measurement::of_node(node).iter().filter(|it| it.kind() == TestKind::Copy))
+            }
             Symptom::Slow => suspects::of_slow_peers(&speed.assess()),
         };
         let gpus =

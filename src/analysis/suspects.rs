@@ -6,7 +6,7 @@ use itertools::Itertools;
 
 use super::outlier::SLOW_FABRIC;
 use super::{Assessed, Links, Measurement};
-use crate::model::{Facts, GpuId, GpuIndex, Part, RdmaRoute, Shape, Test, TestKind, TrafficPath};
+use crate::model::{Facts, GpuId, GpuIndex, Part, Shape, Test, TrafficPath};
 
 /// One test of a part, or of the path between two.
 pub struct Tested<K> {
@@ -65,15 +65,11 @@ fn path(ends: &[Part]) -> Vec<Part> {
     }
 }
 
-pub fn of_wrong_data(measurements: &[Measurement], kind: TestKind) -> Vec<Part> {
+/// `measurements` are all of one kind, the right ones too.
+pub fn of_wrong_data<'a>(measurements: impl Iterator<Item = &'a Measurement<'a>>) -> Vec<Part> {
     let like = |it: &Measurement| (it.test.path(), it.conditions.direct);
     let tested = |it: &Measurement| Tested { ends: it.parts(), kind: like(it), failed: it.wrong.is_some() };
-    reduce(
-        measurements
-            .iter()
-            .filter(|it| it.kind() == kind && it.rdma_route().is_none_or(RdmaRoute::is_loopback))
-            .map(tested),
-    )
+    reduce(measurements.map(tested))
 }
 
 pub fn of_refused_nvlinks(facts: &Facts) -> Vec<Part> {

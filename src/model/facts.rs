@@ -215,6 +215,11 @@ impl Facts {
         self.settings.iter().find(|setting| setting.name == name && !setting.shadowed)
     }
 
+    /// The same, unless the value is known only when the job runs.
+    pub fn literal_setting(&self, name: &str) -> Option<&Sourced<Setting>> {
+        self.setting(name).filter(|setting| setting.is_literal())
+    }
+
     pub fn why_unavailable(&self, source: &str) -> Option<&str> {
         self.unavailable.iter().find(|missing| missing.source == source).map(|missing| missing.reason.as_str())
     }

@@ -62,6 +62,10 @@ impl Floor {
 }
 
 impl super::Request {
+    pub fn requires_check(&self, check: &str) -> bool {
+        self.policy.iter().flat_map(|policy| &policy.checks.required).any(|name| name == check)
+    }
+
     pub fn floor(&self, path: TrafficPath) -> Option<Floor> {
         self.policy.as_ref()?.floors.get(&path).copied()
     }

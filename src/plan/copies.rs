@@ -4,15 +4,13 @@ use std::collections::BTreeSet;
 
 use itertools::Itertools;
 
-use super::{Retests, Round, Task, rounds_apart};
+use super::{Retests, Round, Task, gives_up, rounds_apart};
 use crate::analysis::{Hop, Links, Measurement, measurement, touches, tournament, usable};
 use crate::model::{
     Batch, Concurrency, CopyJob, Direction, Engine, GpuIndex, Job, Node, Part, Purpose, Request, Route, TestKind,
     TestResult, Transfer,
 };
 
-/// Each broken attempt costs a stall and a round of canaries.
-const MAX_BROKEN_ATTEMPTS: usize = 4;
 const ONE_WAY: [(Direction, Engine); 4] = [
     (Direction::Read, Engine::CopyEngine),
     (Direction::Write, Engine::CopyEngine),
@@ -24,8 +22,7 @@ pub fn next(request: &Request, node: &Node, usable: &[GpuIndex], retests: &Retes
     let attempts = || {
         node.attempts.iter().filter(|attempt| matches!(attempt.job, Job::Copy(_)) && attempt.purpose != Purpose::Canary)
     };
-    let unfinished = attempts().filter(|attempt| !attempt.finished()).collect_vec();
-    if unfinished.len() >= MAX_BROKEN_ATTEMPTS || unfinished.iter().any(|attempt| !attempt.broke()) {
+    if gives_up(attempts()) {
         return None;
     }
     let broken = usable::broken_by_copies(node);

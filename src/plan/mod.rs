@@ -20,6 +20,9 @@ use retests::Retests;
 use crate::analysis::{Hop, usable};
 use crate::model::{Attempt, Bundle, GpuIndex, Job, Layout, Moment, Node, Outcome, Purpose, Stage};
 
+/// Each broken attempt costs a stall and a round of canaries.
+const MAX_BROKEN_ATTEMPTS: usize = 4;
+
 #[derive(Debug, Clone, PartialEq)]
 pub struct Task {
     pub purpose: Purpose,
@@ -111,6 +114,12 @@ pub fn last_probe(node: &Node) -> Option<Round> {
     let had_traffic = node.attempts.iter().any(|attempt| attempt.job.stage().is_some());
     let prober_lives = node.attempts.iter().rfind(|attempt| attempt.job.is_probe()).is_none_or(Attempt::finished);
     (had_traffic && prober_lives).then(|| vec![Task::new(Purpose::Measure, Job::Probe { moment: Moment::After })])
+}
+
+/// Whether a stage with these attempts should stop: too many broke, or one ended for a reason that names no part.
+fn gives_up<'a>(attempts: impl Iterator<Item = &'a Attempt>) -> bool {
+    let unfinished = attempts.filter(|attempt| !attempt.finished()).collect_vec();
+    unfinished.len() >= MAX_BROKEN_ATTEMPTS || unfinished.iter().any(|attempt| !attempt.broke())
 }
 
 /// Packs routes into rounds in which no two share a hop.

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use itertools::Itertools;
 
-use super::{Retests, Round, Task, pairing, rounds_apart};
+use super::{Retests, Round, Task, gives_up, pairing, rounds_apart};
 use crate::analysis::rdma::path::{self, Path};
 use crate::analysis::rdma::{Wires, broken_adapters, choices, nothing_to_test, targets};
 use crate::analysis::{Hop, Speed};
@@ -13,16 +13,13 @@ use crate::model::{
     RdmaRoute, Request, TestKind,
 };
 
-/// Each broken attempt costs a stall.
-const MAX_BROKEN_ATTEMPTS: usize = 4;
 /// Far more than any fault needs. It only ensures an end.
 const MAX_ATTEMPTS: usize = 24;
 
 pub fn next(request: &Request, node: &Node, retests: &Retests) -> Option<Round> {
     let attempts = node.attempts.iter().filter(|attempt| matches!(attempt.job, Job::Rdma(_))).collect_vec();
-    let unfinished = attempts.iter().filter(|attempt| !attempt.finished()).collect_vec();
-    let gives_up = unfinished.len() >= MAX_BROKEN_ATTEMPTS || unfinished.iter().any(|attempt| !attempt.broke());
-    if gives_up || attempts.len() >= MAX_ATTEMPTS || nothing_to_test(request, node).is_some() {
+    if gives_up(attempts.iter().copied()) || attempts.len() >= MAX_ATTEMPTS || nothing_to_test(request, node).is_some()
+    {
         return None;
     }
     let planner = Planner { speed: Speed::new(request, node), broken: broken_adapters(node) };

@@ -91,6 +91,12 @@ pub fn rate(gbps: f64) -> String {
     format!("{gbps:.*}", if gbps < 10.0 { 2 } else { usize::from(gbps < 100.0) })
 }
 
+/// Gives `46.1 to 48.2`, or nothing if there are no rates.
+pub fn rate_range(rates: impl Iterator<Item = f64>) -> Option<String> {
+    let (lowest, highest) = rates.minmax_by(f64::total_cmp).into_option()?;
+    Some([lowest, highest].map(rate).into_iter().dedup().join(" to "))
+}
+
 /// Cuts a setting's value to a length that fits in a sentence.
 pub fn shorten(text: &str) -> String {
     const MAX_BYTES: usize = 80;

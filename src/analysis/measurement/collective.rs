@@ -8,7 +8,7 @@ use crate::analysis::{
 };
 use crate::model::{
     Attempt, Collective, CollectiveJob, CollectiveResult, Concurrency, DataType, Device, GpuIndex, Layout, Library,
-    Origin, Purpose, Reduction, Severity, Sourced, Stage, Test, TestKind, TestResult,
+    Origin, Purpose, Reduction, Severity, Sourced, Stage, Test, TestKind, TestResult, Transport,
 };
 use crate::parse::settings::integer;
 use crate::text::rate;
@@ -142,11 +142,16 @@ impl Speed<'_> {
         Some(expected)
     }
 
+    /// What NCCL logged in this attempt. Pasted results cannot be told to a log, so all pasted logs count.
+    fn transports(&self, origin: &Origin) -> impl Iterator<Item = &Sourced<Transport>> {
+        self.node.facts.transports.iter().filter(move |it| it.origin == *origin || !self.node.is_live())
+    }
+
     /// With both of these settings NCCL takes each GPU for a node, which is a known way to test the adapters.
     fn is_forced_through_adapters(&self, origin: &Origin) -> bool {
         let facts = &self.node.facts;
         let is_set = |name| facts.setting(name).is_some_and(|setting| integer(&setting.value) == Some(1));
-        let mut logs = facts.transports.iter().filter(|it| it.origin == *origin || !self.node.is_live());
+        let mut logs = self.transports(origin);
         is_set("NCCL_P2P_DISABLE") && is_set("NCCL_SHM_DISABLE") && logs.any(|it| it.net > 0 && !it.uses_sockets())
     }
 
@@ -164,7 +169,7 @@ impl Speed<'_> {
     /// Whether NCCL's log shows that NVLS was set up, and no setting keeps NCCL from it. Pasted logs must all show it.
     fn may_use_nvls(&self, origin: &Origin) -> bool {
         let facts = &self.node.facts;
-        let logs = facts.transports.iter().filter(|it| it.origin == *origin || !self.node.is_live());
+        let logs = self.transports(origin);
         logs.map(|transport| transport.nvls).all_equal_value() == Ok(Some(true))
             && facts.setting("NCCL_ALGO").is_none()
             && facts.setting("NCCL_NVLS_ENABLE").is_none_or(|setting| integer(&setting.value) != Some(0))

@@ -112,7 +112,7 @@ pub fn of_node(node: &Node) -> Vec<Measurement<'_>> {
     let mut last_attempts = HashMap::new();
     for it in all.iter_mut().rev().filter(|it| it.is_current() && it.value.is_some()) {
         let Origin::Attempt(attempt) = it.origin else { continue };
-        // All GPUs at once are run again as a whole.
+        // All GPUs at once are run again as a whole. Small writes to many ports over the wire are no rerun of those.
         let key = (
             it.kind(),
             it.test.path() == TrafficPath::Net,

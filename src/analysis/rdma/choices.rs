@@ -10,7 +10,7 @@ pub const GID_INDEX: &str = "NCCL_IB_GID_INDEX";
 pub const FIRST_TO_SEARCH_GIDS: NcclVersion = NcclVersion::new(2, 21, 5);
 
 fn text<'a>(facts: &'a Facts, name: &str) -> Option<&'a str> {
-    facts.setting(name).filter(|setting| setting.is_literal()).map(|setting| setting.value.as_str())
+    facts.literal_setting(name).map(|setting| setting.value.as_str())
 }
 
 /// A negative value asks for the default.

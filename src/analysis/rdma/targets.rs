@@ -9,7 +9,7 @@ use crate::analysis::adapters::{all_ports, data_ports, fabric_ports, rails, shar
 use crate::analysis::{GpuModel, Speed, usable};
 use crate::model::{
     Cluster, Facts, GpuIndex, Job, Library, Nic, NicKind, Node, Outcome, Port, Presence, RdmaRoute, Request, Sourced,
-    Stage, TaskRank, TestResult, WirePort,
+    Stage, TaskRank, WirePort,
 };
 
 pub struct Target<'a> {
@@ -91,9 +91,7 @@ pub fn broken_adapters(node: &Node) -> BTreeSet<&str> {
 /// The ports of the rails, in their order, once their loopback has run.
 pub fn wire_ports(request: &Request, node: &Node) -> Vec<WirePort> {
     let (speed, broken) = (Speed::new(request, node), broken_adapters(node));
-    let slow = speed.assess().into_iter().filter(|it| it.slow.is_some());
-    let slow =
-        slow.filter_map(|it| if let TestResult::Rdma(it) = it.result { Some(&it.route) } else { None }).collect_vec();
+    let slow = speed.assess().iter().filter(|it| it.slow.is_some()).filter_map(|it| it.rdma_route()).collect_vec();
     let port = |Target { nic, port, .. }: Target| {
         let route = RdmaRoute::loopback(&port, None);
         let results = node.facts.rdma.iter().filter(|result| result.route == route).collect_vec();

@@ -215,7 +215,7 @@ impl<'a> Wires<'a> {
             .or(slowest.map(|(_, trouble)| trouble))
     }
 
-    /// Whether the end is convicted only of reaching nobody, and has yet to try every good port.
+    /// Whether the end is convicted only of not reaching its partners.
     pub fn is_lonely(&self, end: usize) -> bool {
         self.pairs.convicts(end) && self.pairs.failures(end).iter().all(|&(index, _)| self.crossings[index].is_apart())
     }

@@ -3,7 +3,7 @@ use itertools::Itertools;
 use crate::model::{Action, Finding, Interface, NcclVersion, RuleId, Severity};
 use crate::parse::settings::DeviceList;
 use crate::rules::settings::note::{self, remark, warn};
-use crate::rules::settings::{are_complete, literal, version, when_asked};
+use crate::rules::settings::{are_complete, version, when_asked};
 use crate::rules::{Check, CheckOutcome, Rule, Scope};
 
 pub static RULE: Rule = Rule {
@@ -34,7 +34,7 @@ fn run(scope: &Scope, findings: &mut Vec<Finding>) -> CheckOutcome {
     let all = scope.facts.interfaces.iter().map(|interface| &interface.fact);
     let usable = all.filter(|it| !it.addresses.is_empty() && (it.running || takes_idle)).collect_vec();
     let select = |list: &DeviceList| usable.iter().copied().filter(|it| list.selects(&it.name, None)).collect_vec();
-    let given = literal(scope.facts, VARIABLE).and_then(|it| Some((it, DeviceList::interfaces(&it.value)?)));
+    let given = scope.facts.literal_setting(VARIABLE).and_then(|it| Some((it, DeviceList::interfaces(&it.value)?)));
     let selected = match &given {
         Some((_, list)) => select(list),
         None => {

@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 
-use super::{failure, range, slow_loopback};
+use super::{failure, slow_loopback};
 use crate::analysis::Speed;
 use crate::analysis::rdma::{Cause, Target, nothing_to_test, path, takes_traffic, targets};
 use crate::model::{
@@ -10,7 +10,7 @@ use crate::model::{
 };
 use crate::rules::run::run_incomplete;
 use crate::rules::{CheckOutcome, Scope};
-use crate::text::{plural, some_of};
+use crate::text::{plural, rate_range, some_of};
 
 pub const CHECK: &str = "rdma";
 
@@ -43,7 +43,7 @@ pub fn inspect(scope: &Scope, findings: &mut Vec<Finding>) -> CheckOutcome {
     }
     findings.extend(slow_loopback::findings(scope, &targets));
     let seen = summarise(scope);
-    let is_required = scope.request.policy.iter().any(|policy| policy.checks.required.iter().any(|name| name == CHECK));
+    let is_required = scope.request.requires_check(CHECK);
     // The policy itself speaks of a check that was skipped as a whole.
     if !untested.is_empty() && (by_name || is_required && seen.is_some()) {
         let finding = run_incomplete::RULE
@@ -104,7 +104,7 @@ fn summarise(scope: &Scope) -> Option<String> {
         _ => None,
     });
     let (latencies, speeds): (Vec<_>, Vec<_>) = alone.partition(|it| it.0 == RdmaOperation::Latency);
-    let of = |gpu_memory| range(speeds.iter().filter(|it| it.1 == gpu_memory).map(|it| it.2.figure));
+    let of = |gpu_memory| rate_range(speeds.iter().filter(|it| it.1 == gpu_memory).map(|it| it.2.figure));
     let ports = speeds.iter().filter_map(|it| it.2.rdma_route()).unique_by(|route| &route.from).count();
     let mut text = format!("{} in loopback: host {} GB/s", plural(ports, "port"), of(false)?);
     text.extend(of(true).map(|range| format!(", GPU {range} GB/s")));

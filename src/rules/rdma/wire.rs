@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 
-use super::{failure, range};
+use super::failure;
 use crate::analysis::rdma::{Crossing, Trouble, WireCase, Wires};
 use crate::model::{Action, Finding, Origin, Part, RdmaOperation, Severity, TrafficPath, Unit, stats};
 use crate::rules::network::net_errors;
@@ -10,7 +10,7 @@ use crate::rules::repair_steps::CHECK_NETWORK;
 use crate::rules::run::run_incomplete;
 use crate::rules::traffic::{data_corruption, low_bandwidth};
 use crate::rules::{CheckOutcome, Scope};
-use crate::text::{plural, rate, some_of};
+use crate::text::{plural, rate, rate_range, some_of};
 
 const MAX_CITED: usize = 16;
 
@@ -43,7 +43,7 @@ pub fn inspect(scope: &Scope, findings: &mut Vec<Finding>) -> CheckOutcome {
 pub fn summarise(wires: &Wires) -> Option<String> {
     let figures =
         |operation| wires.crossings.iter().filter(|it| it.carried_data()).filter_map(move |it| it.figure(operation));
-    let speeds = range(figures(RdmaOperation::Write).chain(figures(RdmaOperation::Read)))?;
+    let speeds = rate_range(figures(RdmaOperation::Write).chain(figures(RdmaOperation::Read)))?;
     let used =
         wires.crossings.iter().filter(|it| it.carried_data()).flat_map(|it| it.ends).sorted().dedup().collect_vec();
     let mut text = format!("{}: {speeds} GB/s", plural(used.len(), "port"));

@@ -1,5 +1,5 @@
 use super::note::{Note, remark};
-use super::{env_policy, is_effective, is_verbs, literal};
+use super::{env_policy, is_effective, is_verbs};
 use crate::model::{Action, FarEnd, Nic, NicKind, NvLink, RuleId, Setting, Severity};
 use crate::parse::settings::integer;
 use crate::rules::{Rule, Scope};
@@ -35,7 +35,7 @@ impl Paths {
             |test: fn(&Nic) -> bool| facts.nics.iter().any(|nic| nic.up != Some(false) && !nic.management && test(nic));
         let needs_plugin = has_port(|nic| matches!(nic.kind, NicKind::Efa | NicKind::Slingshot));
         // With a network named, NCCL does not fall back to TCP.
-        let names_network = literal(facts, "NCCL_NET").is_some();
+        let names_network = facts.literal_setting("NCCL_NET").is_some();
         let switched = links().any(|link| link.far_end == FarEnd::Switch);
         let all_linked = links().any(NvLink::is_up) && facts.peer_access.iter().all(|access| access.allowed);
         let fabrics = facts.gpu_states.iter().filter_map(|state| state.fabric.as_ref());

@@ -1,8 +1,8 @@
 use itertools::Itertools;
 
+use super::are_complete;
 use super::keywords::is_among;
 use super::note::{self, Note, remark};
-use super::{are_complete, literal};
 use crate::model::{Action, Finding, Part, Policy, Request, RuleId, Setting, Severity, Values};
 use crate::parse::settings::names::{self, Form};
 use crate::parse::settings::{DeviceList, integer};
@@ -56,7 +56,7 @@ fn run(scope: &Scope, findings: &mut Vec<Finding>) -> CheckOutcome {
             Some(remark(Severity::Fail, format!("is forbidden by {site}"), "Remove it.")?.on_value(it))
         }));
     }
-    if let Some(setting) = literal(scope.facts, "NCCL_NET")
+    if let Some(setting) = scope.facts.literal_setting("NCCL_NET")
         && let Some((severity, asked)) = other_network(policy, &setting.value)
     {
         let differs = remark(severity, format!("differs: {asked}"), "Name that network, or unset it.");

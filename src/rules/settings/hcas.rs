@@ -3,7 +3,7 @@
 use itertools::Itertools;
 
 use super::note::{self, Remark, remark, warn};
-use super::{are_complete, env_harmful, env_invalid, is_verbs, literal, when_asked};
+use super::{are_complete, env_harmful, env_invalid, is_verbs, when_asked};
 use crate::analysis::rdma::{choices, verbs_ports};
 use crate::model::{Finding, Nic, Severity};
 use crate::parse::settings::DeviceList;
@@ -24,7 +24,7 @@ fn run(scope: &Scope, findings: &mut Vec<Finding>) -> CheckOutcome {
         return CheckOutcome::Skipped("NCCL_IB_HCA is known only when the job runs".into());
     }
     let used = verbs_ports(scope.facts);
-    if let Some(setting) = literal(scope.facts, "NCCL_IB_HCA") {
+    if let Some(setting) = scope.facts.literal_setting("NCCL_IB_HCA") {
         let (rule, found) = match used.is_empty() {
             true => (&env_harmful::RULE, selects_none(scope, &up)),
             false => (&env_invalid::RULE, strays(&DeviceList::hcas(&setting.value), &ports)),

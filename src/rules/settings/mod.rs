@@ -10,7 +10,7 @@ mod tests;
 
 use super::run::run_incomplete;
 use super::{Area, Check, CheckOutcome, Scope};
-use crate::model::{Command, Facts, Finding, NcclVersion, Nic, Origin, Setting, Severity, Sourced};
+use crate::model::{Command, Finding, NcclVersion, Nic, Origin, Setting, Severity, Sourced};
 use crate::parse::settings::names;
 
 pub static AREA: Area =
@@ -57,7 +57,7 @@ pub fn version(scope: &Scope) -> Option<NcclVersion> {
 
 /// A row for a side issue, which a healthy node's report has no room for unless it was asked for.
 pub fn when_asked(scope: &Scope, check: &str, seen: String) -> CheckOutcome {
-    let required = scope.request.policy.iter().flat_map(|policy| &policy.checks.required).any(|name| name == check);
+    let required = scope.request.requires_check(check);
     if scope.bundle.command == Command::Env || required { CheckOutcome::Seen(seen) } else { CheckOutcome::Unlisted }
 }
 
@@ -70,10 +70,6 @@ fn written<'a>(scope: &Scope<'a>) -> impl Iterator<Item = &'a Sourced<Setting>> 
 fn is_effective(scope: &Scope, setting: &Setting) -> bool {
     let is_read = names::variable(&setting.name).is_none_or(|variable| variable.is_read_by(version(scope)));
     !setting.shadowed && setting.is_literal() && is_read
-}
-
-pub fn literal<'a>(facts: &'a Facts, name: &str) -> Option<&'a Sourced<Setting>> {
-    facts.setting(name).filter(|setting| setting.is_literal())
 }
 
 fn is_verbs(nic: &Nic) -> bool {

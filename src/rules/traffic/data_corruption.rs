@@ -46,9 +46,9 @@ fn of_kind(scope: &Scope, kind: TestKind) -> Option<Finding> {
             None => RULE.finding(Severity::Fail, what).citing([scope.cite(&first.origin)]),
         });
     }
-    let counts = format!("{} of {} {}", wrong.len(), all.count(), kind.noun());
+    let counts = format!("{} of {} {}", wrong.len(), all.clone().count(), kind.noun());
     let message = format!("{counts} delivered wrong bytes; {}: {}", first.label, describe(first, "word")?);
-    let finding = RULE.finding(Severity::Fail, message).about(suspects::of_wrong_data(scope.measurements(), kind));
+    let finding = RULE.finding(Severity::Fail, message).about(suspects::of_wrong_data(all));
     let finding = if kind == TestKind::Rdma { finding.only_step(ON_THE_NETWORK) } else { finding };
     Some(finding.citing(wrong.iter().map(|it| scope.cite(&it.origin)).dedup().take(8)))
 }

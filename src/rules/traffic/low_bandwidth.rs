@@ -12,7 +12,7 @@ use crate::rules::pcie::acs_redirect;
 use crate::rules::repair_steps::{RESEAT_BRIDGE, RESEAT_CARD};
 use crate::rules::run::{host_busy, run_incomplete};
 use crate::rules::{Check, CheckOutcome, Rule, Scope, incident};
-use crate::text::{gpu_list, rate};
+use crate::text::{gpu_list, rate, rate_range};
 
 pub static RULE: Rule = Rule {
     id: RuleId::LowBandwidth,
@@ -151,7 +151,7 @@ pub fn on_a_shared_host(finding: Finding) -> Finding {
 
 fn summarise(scope: &Scope, copies: &[&Assessed], path: TrafficPath) -> CheckOutcome {
     let one_way = copies.iter().filter(|copy| copy.test.shape() != Shape::TwoWay).collect_vec();
-    let Some((lowest, highest)) = one_way.iter().minmax_by(|a, b| a.figure.total_cmp(&b.figure)).into_option() else {
+    let Some(range) = rate_range(one_way.iter().map(|copy| copy.figure)) else {
         let applies =
             scope.node.is_live() && path != TrafficPath::Local && (path == TrafficPath::Host || scope.gpus.len() > 1);
         return match (applies, scope.request.wants(Stage::P2p)) {
@@ -160,7 +160,6 @@ fn summarise(scope: &Scope, copies: &[&Assessed], path: TrafficPath) -> CheckOut
             _ => CheckOutcome::Unlisted,
         };
     };
-    let range = [lowest, highest].iter().map(|copy| rate(copy.figure)).dedup().join(" to ");
     let figures = one_way.iter().filter_map(|copy| Some((copy.figure, copy.expectation.as_ref()?)));
     match figures.min_by(|a, b| (a.0 / a.1.raw_gbps).total_cmp(&(b.0 / b.1.raw_gbps))) {
         Some((gbps, expected)) => {
