@@ -1,11 +1,12 @@
 //! Every function that a stand-in library exports. The launcher makes the libraries from this table.
 
-use crate::{cuda, nccl, nvml, preload, verbs};
+use crate::{cublas, cuda, nccl, nvml, preload, verbs};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Library {
     Libc,
     Cuda,
+    CublasLt,
     Nvml,
     Nccl,
     Verbs,
@@ -54,7 +55,7 @@ entry_points! {
     Cuda in cuda::stream {
         cuStreamCreate, cuStreamDestroy_v2, cuStreamSynchronize, cuStreamQuery, cuStreamWaitEvent, cuEventCreate,
         cuEventDestroy_v2, cuEventRecord, cuEventSynchronize, cuEventQuery, cuEventElapsedTime,
-        cuEventElapsedTime_v2 since 570,
+        cuEventElapsedTime_v2 since 570, cuStreamCreateWithPriority, cuCtxGetStreamPriorityRange,
     }
     Cuda in cuda::memory {
         cuMemGetInfo_v2, cuMemAlloc_v2, cuMemHostAlloc, cuMemAllocHost_v2, cuMemHostGetDevicePointer_v2, cuMemFree_v2,
@@ -65,7 +66,12 @@ entry_points! {
         cuMemGetHandleForAddressRange since 515,
     }
     Cuda in cuda::module {
-        cuModuleLoadData, cuModuleUnload, cuModuleGetFunction, cuLaunchKernel,
+        cuModuleLoadData, cuModuleUnload, cuModuleGetFunction, cuFuncSetAttribute, cuLaunchKernel,
+    }
+    CublasLt in cublas {
+        cublasLtGetVersion, cublasLtGetStatusName, cublasLtCreate, cublasLtDestroy, cublasLtMatmulDescCreate,
+        cublasLtMatmulDescDestroy, cublasLtMatmulDescSetAttribute, cublasLtMatrixLayoutCreate,
+        cublasLtMatrixLayoutDestroy, cublasLtMatmul,
     }
     Nvml in nvml::system {
         nvmlInit_v2, nvmlInitWithFlags, nvmlShutdown, nvmlErrorString, nvmlSystemGetDriverVersion,
@@ -81,17 +87,21 @@ entry_points! {
         nvmlDeviceGetComputeRunningProcesses_v3, nvmlDeviceGetGraphicsRunningProcesses_v3, nvmlDeviceGetComputeMode,
         nvmlDeviceGetPersistenceMode, nvmlDeviceGetMigMode, nvmlDeviceGetVirtualizationMode,
         nvmlDeviceGetCpuAffinityWithinScope, nvmlDeviceGetCpuAffinity, nvmlDeviceGetMemoryAffinity,
-        nvmlDeviceGetComputeRunningProcesses_v2,
+        nvmlDeviceGetComputeRunningProcesses_v2, nvmlDeviceGetMemoryBusWidth since 510,
+    }
+    Nvml in nvml::power {
+        nvmlDeviceGetUtilizationRates, nvmlDeviceGetTemperature, nvmlDeviceGetPowerUsage,
+        nvmlDeviceGetEnforcedPowerLimit, nvmlDeviceGetPowerManagementLimit, nvmlDeviceGetPowerManagementDefaultLimit,
+        nvmlDeviceGetTotalEnergyConsumption, nvmlDeviceGetPerformanceState, nvmlDeviceGetClockInfo,
+        nvmlDeviceGetMaxClockInfo, nvmlDeviceGetCurrentClocksEventReasons since 535,
+        nvmlDeviceGetCurrentClocksThrottleReasons,
     }
     Nvml in nvml::health {
-        nvmlDeviceGetUtilizationRates, nvmlDeviceGetTemperature, nvmlDeviceGetPowerUsage,
-        nvmlDeviceGetEnforcedPowerLimit, nvmlDeviceGetPerformanceState,
-        nvmlDeviceGetCurrentClocksEventReasons since 535, nvmlDeviceGetEccMode, nvmlDeviceGetTotalEccErrors,
-        nvmlDeviceGetRemappedRows, nvmlDeviceGetRetiredPages, nvmlDeviceGetRetiredPagesPendingStatus,
+        nvmlDeviceGetEccMode, nvmlDeviceGetTotalEccErrors, nvmlDeviceGetMemoryErrorCounter, nvmlDeviceGetRemappedRows,
+        nvmlDeviceGetRetiredPages, nvmlDeviceGetRetiredPages_v2, nvmlDeviceGetRetiredPagesPendingStatus,
         nvmlDeviceGetCurrPcieLinkGeneration, nvmlDeviceGetCurrPcieLinkWidth, nvmlDeviceGetMaxPcieLinkGeneration,
         nvmlDeviceGetGpuMaxPcieLinkGeneration since 520, nvmlDeviceGetMaxPcieLinkWidth,
-        nvmlDeviceGetPcieReplayCounter, nvmlDeviceGetCurrentClocksThrottleReasons, nvmlDeviceGetPowerManagementLimit,
-        nvmlDeviceGetPowerManagementDefaultLimit, nvmlDeviceGetRetiredPages_v2,
+        nvmlDeviceGetPcieReplayCounter,
     }
     Nvml in nvml::fabric {
         nvmlDeviceGetNvLinkState, nvmlDeviceGetNvLinkVersion, nvmlDeviceGetNvLinkCapability,

@@ -7,7 +7,7 @@ use crate::node::Node;
 use crate::process::{Step, node};
 use crate::spec::{BusId, Gpus, Kind, Stage};
 
-const ERRORS: [(c_int, &CStr, &CStr); 20] = [
+const ERRORS: [(c_int, &CStr, &CStr); 22] = [
     (0, c"CUDA_SUCCESS", c"no error"),
     (1, c"CUDA_ERROR_INVALID_VALUE", c"invalid argument"),
     (2, c"CUDA_ERROR_OUT_OF_MEMORY", c"out of memory"),
@@ -17,6 +17,7 @@ const ERRORS: [(c_int, &CStr, &CStr); 20] = [
     (200, c"CUDA_ERROR_INVALID_IMAGE", c"device kernel image is invalid"),
     (201, c"CUDA_ERROR_INVALID_CONTEXT", c"invalid device context"),
     (217, c"CUDA_ERROR_PEER_ACCESS_UNSUPPORTED", c"peer access is not supported between these two devices"),
+    (218, c"CUDA_ERROR_INVALID_PTX", c"a PTX JIT compilation failed"),
     (221, c"CUDA_ERROR_JIT_COMPILER_NOT_FOUND", c"PTX JIT compiler library not found"),
     (222, c"CUDA_ERROR_UNSUPPORTED_PTX_VERSION", c"the provided PTX was compiled with an unsupported toolchain."),
     (400, c"CUDA_ERROR_INVALID_HANDLE", c"invalid resource handle"),
@@ -24,6 +25,7 @@ const ERRORS: [(c_int, &CStr, &CStr); 20] = [
     (600, c"CUDA_ERROR_NOT_READY", c"device not ready"),
     (704, c"CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED", c"peer access is already enabled"),
     (705, c"CUDA_ERROR_PEER_ACCESS_NOT_ENABLED", c"peer access has not been enabled"),
+    (719, c"CUDA_ERROR_LAUNCH_FAILED", c"unspecified launch failure"),
     (801, c"CUDA_ERROR_NOT_SUPPORTED", c"operation not supported"),
     (802, c"CUDA_ERROR_SYSTEM_NOT_READY", c"system not yet initialized"),
     (803, c"CUDA_ERROR_SYSTEM_DRIVER_MISMATCH", c"system has unsupported display driver / cuda driver combination"),
@@ -69,7 +71,7 @@ pub extern "C" fn cuInit(flags: c_uint) -> Status {
 
 fn visible_devices(node: &Node) -> Result<Vec<usize>, Code> {
     let mut all = node.granted();
-    all.retain(|&gpu| !node.gpu_has(gpu, Kind::GpuLost));
+    all.retain(|&gpu| !node.is_lost(gpu));
     // No ordinal is its NVML index, and going from one to the other is not its own inverse.
     if !all.is_empty() && std::env::var("CUDA_DEVICE_ORDER").as_deref() != Ok("PCI_BUS_ID") {
         all.rotate_left(1);
@@ -134,16 +136,23 @@ pub extern "C" fn cuDeviceGetAttribute(out: Out<c_int>, attribute: c_int, ordina
     let (node, gpu) = (node(), gpu_at(ordinal)?);
     let (model, id) = (&node.machine.gpu, node.bus_id(gpu));
     let value = match attribute {
+        // SAFETY: the real driver writes an `int`. A launch has to suit the SMs that run it.
+        16 | 81 | 97 if is_forwarded() => {
+            unsafe { forward_for(c"cuDeviceGetAttribute", &[attribute as u64, 0]) }? as c_int
+        }
         1..=3 => 1024,
         5 => c_int::MAX,
+        8 => module::DEFAULT_SHARED_BYTES as c_int,
         10 => 32,
-        13 => 1_410_000,
+        13 => node.chip.boost_mhz as c_int * 1000,
         16 => model.multiprocessors,
         17 | 18 | 20 => 0,
         19 | 31 | 41 | 91 => 1,
         32 => (!model.geforce).into(),
         33 => id.bus.into(),
         34 => id.device.into(),
+        36 => node.chip.memory_mhz as c_int * 1000,
+        37 => node.chip.bus_bits as c_int,
         38 => 40 << 20,
         39 => {
             if model.compute == [8, 9] {
@@ -162,6 +171,8 @@ pub extern "C" fn cuDeviceGetAttribute(out: Out<c_int>, attribute: c_int, ordina
         50 => id.domain as c_int,
         75 => model.compute[0],
         76 => model.compute[1],
+        81 => node.chip.shared_bytes_per_sm() as c_int,
+        97 => node.chip.shared_bytes_per_block() as c_int,
         116 => (!model.geforce).into(),
         124 => node.has_dma_buf().into(),
         132 => node.machine.nvlink.as_ref().is_some_and(|nvlink| nvlink.nvls).into(),

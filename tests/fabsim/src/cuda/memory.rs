@@ -39,7 +39,10 @@ pub extern "C" fn cuMemAlloc_v2(out: Out<u64>, bytes: u64) -> Status {
     } else {
         sim.memory.new_device_address(bytes)
     };
-    sim.memory.add(address, bytes, Place::Gpu(gpu), gpu);
+    // The driver's own memory comes first, and then that of other processes.
+    let others = node().users(gpu).into_iter().filter(|(pid, _)| *pid != std::process::id());
+    let first = node().reserved_bytes() + CONTEXT_BYTES + others.map(|(_, bytes)| bytes).sum::<u64>();
+    sim.memory.add_on_gpu(address, bytes, gpu, first);
     account(&mut sim, gpu, true);
     put(out, address)
 }

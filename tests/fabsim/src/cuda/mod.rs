@@ -9,10 +9,11 @@ pub mod module;
 pub mod stream;
 
 use std::cell::Cell;
+use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{MutexGuard, OnceLock};
 
 use crate::ffi::{self, Code, Out, Status, code};
-use crate::process::reject;
+use crate::process::{node, reject};
 use crate::sim::{Sim, sim};
 use forward::{forward, forward_for, is_forwarded};
 
@@ -24,6 +25,7 @@ const INVALID_DEVICE: Code = code(101);
 const INVALID_CONTEXT: Code = code(201);
 const INVALID_HANDLE: Code = code(400);
 const NOT_READY: Code = code(600);
+const LAUNCH_FAILED: Code = code(719);
 
 /// The whole machine's index of each ordinal, once `cuInit` has run.
 static DEVICES: OnceLock<Result<Vec<usize>, Code>> = OnceLock::new();
@@ -94,7 +96,9 @@ pub struct Call {
 impl Call {
     pub fn begin(name: &'static str) -> Result<Self, Code> {
         devices()?;
-        Ok(Self::on(current_gpu().unwrap_or_else(|| reject(format_args!("{name} with no current context"))), name))
+        let gpu = current_gpu().unwrap_or_else(|| reject(format_args!("{name} with no current context")));
+        require(!node().shared.gpus[gpu].fell_off.load(SeqCst), LAUNCH_FAILED)?;
+        Ok(Self::on(gpu, name))
     }
 
     pub fn on(gpu: usize, name: &'static str) -> Self {
@@ -106,7 +110,7 @@ impl Call {
     }
 
     /// Rejects what is gone, or belongs to a context other than the call's.
-    fn own(&self, what: &str, owner: Option<usize>) {
+    pub fn own(&self, what: &str, owner: Option<usize>) {
         let Self { name, gpu, .. } = self;
         match owner {
             None => reject(format_args!("{name} with {what} that was destroyed")),

@@ -1,11 +1,11 @@
-//! Modules and launches. Of the PTX, only the version and the `.entry` signatures are read.
+//! Modules and launches. Of the PTX, only the version, the target and the `.entry` signatures are read.
 
-use std::ffi::{c_char, c_uint, c_void};
+use std::ffi::{c_char, c_int, c_uint, c_void};
 use std::sync::Mutex;
 
 use super::*;
 use crate::process::node;
-use crate::sim::Kernel;
+use crate::sim::{Grid, Kernel};
 use crate::spec::Kind;
 
 struct Module {
@@ -18,11 +18,15 @@ struct Module {
 struct Entry {
     name: String,
     argument_sizes: Vec<usize>,
+    most_shared_bytes: c_uint,
     real: u64,
 }
 
 /// A function's handle numbers its module and its entry.
 const MOST_ENTRIES: usize = 4096;
+
+/// The dynamic shared memory that a kernel may have without asking for more.
+pub(super) const DEFAULT_SHARED_BYTES: c_uint = 48 << 10;
 
 fn modules() -> MutexGuard<'static, Vec<Module>> {
     static MODULES: Mutex<Vec<Module>> = Mutex::new(Vec::new());
@@ -48,9 +52,25 @@ fn entries(ptx: &str) -> Vec<Entry> {
     let entry = |text: &str| {
         let (name, arguments) = text.split_once(')')?.0.split_once('(')?;
         let argument_sizes = arguments.split(',').filter(|argument| !argument.trim().is_empty()).map(size).collect();
-        Some(Entry { name: name.trim().into(), argument_sizes, real: 0 })
+        Some(Entry { name: name.trim().into(), argument_sizes, most_shared_bytes: DEFAULT_SHARED_BYTES, real: 0 })
     };
-    ptx.split(".entry").skip(1).filter_map(entry).take(MOST_ENTRIES).collect()
+    std::iter::successors(after(ptx, ".entry"), |rest| after(rest, ".entry"))
+        .filter_map(entry)
+        .take(MOST_ENTRIES)
+        .collect()
+}
+
+/// What follows the first `word`. The C library finds it many times faster than a debug build does.
+fn after<'a>(text: &'a str, word: &str) -> Option<&'a str> {
+    // SAFETY: each pointer comes with its length.
+    let found = unsafe { libc::memmem(text.as_ptr().cast(), text.len(), word.as_ptr().cast(), word.len()) };
+    (!found.is_null()).then(|| &text[found as usize - text.as_ptr() as usize + word.len()..])
+}
+
+fn suits_the_gpu(ptx: &str) -> Option<bool> {
+    let target = after(ptx, ".target")?.trim_start().strip_prefix("sm_")?;
+    let target: i32 = target.split(|letter: char| !letter.is_ascii_digit()).next()?.parse().ok()?;
+    Some([target / 10, target % 10] <= node().machine.gpu.compute)
 }
 
 /// CUDA 11.8 reads PTX up to 7.8, 12.0 up to 8.0, and so on.
@@ -67,6 +87,7 @@ pub unsafe extern "C" fn cuModuleLoadData(out: Out<Handle>, image: *const c_char
     let version = ptx.split_once(".version").and_then(|(_, rest)| is_readable(rest.split_whitespace().next()?));
     require(!node().has(Kind::NoJit), code(221))?;
     require(version.ok_or(code(200))?, code(222))?;
+    require(suits_the_gpu(&ptx) == Some(true), code(218))?;
     // SAFETY: here and below, the arguments are the caller's, or the real driver's own.
     let real = unsafe { forward_for(c"cuModuleLoadData", &[image as u64]) }?;
     let mut modules = modules();
@@ -98,6 +119,21 @@ pub unsafe extern "C" fn cuModuleGetFunction(out: Out<Handle>, module: Handle, n
     put(out, Handle::new(Object::Function, index * MOST_ENTRIES + entry))
 }
 
+pub extern "C" fn cuFuncSetAttribute(function: Handle, attribute: c_int, value: c_int) -> Status {
+    const MOST_DYNAMIC_SHARED_BYTES: c_int = 8;
+    let call = Call::begin("cuFuncSetAttribute")?;
+    let (index, mut modules) = (function.index(Object::Function, call.name), modules());
+    let entry = &mut call.module(&mut modules, index / MOST_ENTRIES).entries[index % MOST_ENTRIES];
+    if attribute != MOST_DYNAMIC_SHARED_BYTES {
+        reject(format_args!("cuFuncSetAttribute: fabsim does not model attribute {attribute}"));
+    }
+    require(is_forwarded() || value as c_uint <= node().chip.shared_bytes_per_block(), INVALID_VALUE)?;
+    // SAFETY: as above.
+    unsafe { forward(c"cuFuncSetAttribute", &[entry.real, attribute as u64, value as u64]) }?;
+    entry.most_shared_bytes = value as c_uint;
+    Ok(())
+}
+
 pub unsafe extern "C" fn cuLaunchKernel(
     function: Handle,
     grid_x: c_uint,
@@ -127,6 +163,7 @@ pub unsafe extern "C" fn cuLaunchKernel(
         (1..1 << 31).contains(&grid_x) && (1..=1024).contains(&block_x) && !pointers.is_null() && extra.is_null(),
         INVALID_VALUE,
     )?;
+    require(shared_bytes <= entry.most_shared_bytes, INVALID_VALUE)?;
     if [grid_y, grid_z, block_y, block_z] != [1; 4] {
         reject(format_args!("{name}: launches are one-dimensional"));
     }
@@ -135,7 +172,8 @@ pub unsafe extern "C" fn cuLaunchKernel(
         let pointer = *pointers.add(index);
         if *size == 4 { pointer.cast::<u32>().read_unaligned().into() } else { pointer.cast::<u64>().read_unaligned() }
     };
-    call.sim.launch(stream, name, &sizes.iter().enumerate().map(read).collect::<Vec<_>>());
+    let shape = Grid { blocks: grid_x, threads: block_x, shared_bytes };
+    call.sim.launch(stream, name, shape, &sizes.iter().enumerate().map(read).collect::<Vec<_>>());
     let (grid, block) = (grid_x.into(), block_x.into());
     // SAFETY: as above.
     unsafe {

@@ -1,7 +1,7 @@
 //! Streams and events.
 
 use std::collections::BTreeMap;
-use std::ffi::c_uint;
+use std::ffi::{c_int, c_uint};
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 
@@ -60,12 +60,29 @@ pub fn synchronize(stream: usize) -> Status {
     Ok(())
 }
 
-pub extern "C" fn cuStreamCreate(out: Out<Handle>, flags: c_uint) -> Status {
-    let mut call = Call::begin("cuStreamCreate")?;
+fn create_stream(name: &'static str, out: Out<Handle>, flags: c_uint, priority: c_int) -> Status {
+    let mut call = Call::begin(name)?;
     require(flags <= NON_BLOCKING, INVALID_VALUE)?;
     // SAFETY: as above.
-    let real = unsafe { forward_for(c"cuStreamCreate", &[flags.into()]) }?;
+    let real = unsafe { forward_for(c"cuStreamCreateWithPriority", &[flags.into(), priority as u64]) }?;
     put(out, Handle::new(Object::Stream, call.sim.add_stream(call.gpu, flags != NON_BLOCKING, real)))
+}
+
+pub extern "C" fn cuStreamCreate(out: Out<Handle>, flags: c_uint) -> Status {
+    create_stream("cuStreamCreate", out, flags, 0)
+}
+
+/// A priority changes nothing, since kernels do not compete for the SMs.
+pub extern "C" fn cuStreamCreateWithPriority(out: Out<Handle>, flags: c_uint, priority: c_int) -> Status {
+    create_stream("cuStreamCreateWithPriority", out, flags, priority)
+}
+
+pub extern "C" fn cuCtxGetStreamPriorityRange(least: Out<c_int>, greatest: Out<c_int>) -> Status {
+    Call::begin("cuCtxGetStreamPriorityRange")?;
+    [(least, 0), (greatest, -5)]
+        .into_iter()
+        .filter(|(out, _)| out.is_some())
+        .try_for_each(|(out, value)| put(out, value))
 }
 
 pub extern "C" fn cuStreamDestroy_v2(stream: Handle) -> Status {

@@ -1,4 +1,4 @@
-//! The node's `libcuda.so.1`, `libnvidia-ml.so.1`, `libnccl.so.2`, `libibverbs.so.1`, `libmlx5.so.1` and preload.
+//! The node's libraries: the CUDA driver, NVML, cuBLASLt, NCCL, verbs, mlx5 and the preload.
 //!
 //! Each is a stub that exports exactly the symbols of its version and jumps into `libfabsim.so`. So they share one
 //! state, an old version lacks the new symbols, and the launcher itself interposes nothing.
@@ -24,7 +24,7 @@ pub fn write(node: &Node) -> Result<PathBuf> {
     let folder = node.sysroot().join("usr/lib");
     fs::create_dir_all(&folder)?;
     let implementation = implementation()?;
-    let stub = |soname, library, version| {
+    let stub = |soname: &str, library, version| {
         let entries = exports::FABSIM_ENTRY_POINTS.iter().enumerate();
         let entries = entries.filter(|(_, entry)| entry.library == library && entry.since <= version);
         let symbols = entries.map(|(index, entry)| (entry.name, index * size_of::<EntryPoint>())).collect();
@@ -34,24 +34,36 @@ pub fn write(node: &Node) -> Result<PathBuf> {
     let driver = (!node.has(Kind::NoDriver)).then(|| (node.library_version(), node.driver_branch()));
     let nccl = node.nccl().map(|version| (version.to_string(), version.code()));
     let verbs = node.verbs_ports().next().map(|_| ("1.14.56.0".to_owned(), 0));
+    let cuda = node.cuda_version();
+    let cublas = node.has_cublaslt().then(|| (format!("{}.{}.0.2", cuda / 1000, cuda % 1000 / 10), 0));
+    let cublas_soname = format!("libcublasLt.so.{}", cuda / 1000);
+    // Were a file left out, the loader would go on to the host's own. This one fails as if it were missing.
+    let write_missing = |soname: &str| {
+        let needs = &folder.join("missing").join(soname);
+        fs::write(
+            folder.join(soname),
+            Stub { soname, needs, table: exports::TABLE_SYMBOL, symbols: Vec::new() }.to_bytes(),
+        )
+    };
+    for soname in ["libcublasLt.so.11", "libcublasLt.so.12", "libcublasLt.so.13"] {
+        if soname != cublas_soname {
+            write_missing(soname)?;
+        }
+    }
     for (soname, library, version) in [
         ("libcuda.so.1", Library::Cuda, &driver),
         ("libnvidia-ml.so.1", Library::Nvml, &driver),
+        (&cublas_soname, Library::CublasLt, &cublas),
         ("libnccl.so.2", Library::Nccl, &nccl),
         ("libibverbs.so.1", Library::Verbs, &verbs),
         ("libmlx5.so.1", Library::Mlx5, &verbs),
     ] {
-        let bare = &soname[..soname.len() - 2];
+        let bare = soname.trim_end_matches(|letter: char| letter.is_ascii_digit()).trim_end_matches('.');
         if let Some((text, number)) = version {
             fs::write(folder.join(format!("{bare}.{text}")), stub(soname, library, *number))?;
             symlink(format!("{bare}.{text}"), folder.join(soname))?;
         } else {
-            // Were the file left out, the loader would go on to the host's own. This one fails as if it were missing.
-            let missing = folder.join("missing").join(soname);
-            fs::write(
-                folder.join(soname),
-                Stub { soname, needs: &missing, table: exports::TABLE_SYMBOL, symbols: Vec::new() }.to_bytes(),
-            )?;
+            write_missing(soname)?;
         }
         symlink(soname, folder.join(bare))?;
     }

@@ -56,7 +56,7 @@ pub fn is_hit(fault: &Fault, plan: &Plan, gpus: Gpus) -> bool {
     let is_named = cables::ports(plan, gpus).any(|port| node().names_wire(fault, port));
     let on_network = is_named || (plan.uses(Transport::Net) && fault.hits(gpus));
     match fault.path {
-        Some(Path::Host) => false,
+        Some(Path::Host | Path::Memory | Path::Compute) => false,
         Some(Path::Peer) => fault.kind == Kind::Slow && (gpus.count() > 1 || plan.is_mnnvl) && fault.hits(gpus),
         // Where NVLink joins the nodes, it is their network.
         Some(Path::Net) => on_network || (plan.is_mnnvl && fault.hits(gpus)),

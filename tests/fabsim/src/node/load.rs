@@ -25,7 +25,7 @@ pub struct Slowdown<'a> {
 /// A longer pause between two transfers is not time under load.
 const LONGEST_PAUSE_NS: u64 = 500_000_000;
 /// NVML's utilisation looks back about this far.
-const RECENT_NS: u64 = 170_000_000;
+pub(super) const RECENT_NS: u64 = 170_000_000;
 const BYTES_PER_ERROR: u64 = 32 << 20;
 const OLD_ERRORS: u64 = 48_213;
 
@@ -39,6 +39,8 @@ impl Node {
         }
         for gpu in own.iter() {
             let counters = &self.shared.gpus[gpu];
+            self.note_memory_traffic(gpu, bytes);
+            self.settle_energy(gpu, now);
             counters.last_load_ns.store(now, SeqCst);
             match wire {
                 Wire::Nvlink => counters.nvlink_bytes.fetch_add(bytes, SeqCst),
@@ -51,7 +53,7 @@ impl Node {
                 (fault.kind, wire),
                 (Kind::Xid, _) | (Kind::NvlinkErrors, Wire::Nvlink) | (Kind::PcieErrors, Wire::Pcie)
             );
-            if !counted || fault.when() != When::During || !fault.hits(work) {
+            if !counted || fault.when() != When::During || !fault.hits(work) || !self.has_power_for(fault) {
                 continue;
             }
             for gpu in fault.targets().and(own).iter() {
@@ -63,6 +65,13 @@ impl Node {
                     _ => Ok(()),
                 };
             }
+        }
+    }
+
+    /// Fills and checks count only here, so that preparing a buffer is not time under load.
+    pub fn note_memory_traffic(&self, gpu: usize, bytes: u64) {
+        for (index, _) in self.faults_in_force(Kind::EccCorrected).filter(|(_, fault)| fault.targets().has(gpu)) {
+            self.shared.faults[index].bytes[gpu].fetch_add(bytes, SeqCst);
         }
     }
 
@@ -87,11 +96,29 @@ impl Node {
             .sum()
     }
 
-    /// The faults of `kind` whose `after` has passed.
-    pub fn faults_in_force(&self, kind: Kind) -> impl Iterator<Item = (usize, &Fault)> {
+    /// ECC corrects one error for each 8 GiB of traffic.
+    pub fn corrected_errors(&self, gpu: usize) -> u64 {
+        self.errors(Kind::EccCorrected, gpu, |_| true).div_ceil((8 << 30) / BYTES_PER_ERROR)
+    }
+
+    /// Whether the fault's `after` has passed, and it has the power that it needs.
+    pub fn is_in_force(&self, fault: &Fault) -> bool {
         let load = u128::from(self.shared.load_ns.load(SeqCst));
-        let due = move |fault: &Fault| fault.kind == kind && fault.delay().is_ok_and(|delay| delay.as_nanos() <= load);
-        self.scenario.faults.iter().enumerate().filter(move |(_, fault)| due(fault))
+        fault.delay().is_ok_and(|delay| delay.as_nanos() <= load) && self.has_power_for(fault)
+    }
+
+    pub fn faults_in_force(&self, kind: Kind) -> impl Iterator<Item = (usize, &Fault)> {
+        self.scenario.faults.iter().enumerate().filter(move |(_, fault)| fault.kind == kind && self.is_in_force(fault))
+    }
+
+    /// Counts one launch or read against a fault's `times`, and says whether the fault shows in it.
+    pub fn count_showing(&self, fault: usize) -> bool {
+        let earlier = self.shared.faults[fault].showings.fetch_add(1, SeqCst);
+        self.scenario.faults[fault].times.is_none_or(|times| earlier < times)
+    }
+
+    pub fn has_showings_left(&self, fault: usize) -> bool {
+        self.scenario.faults[fault].times.is_none_or(|times| self.shared.faults[fault].showings.load(SeqCst) < times)
     }
 
     pub fn slowdowns(&self) -> impl Iterator<Item = Slowdown<'_>> {

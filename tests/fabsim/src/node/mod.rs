@@ -4,6 +4,7 @@ mod adapter;
 mod load;
 mod nvlink;
 mod pci;
+mod power;
 mod route;
 mod shared;
 
@@ -19,11 +20,14 @@ pub use adapter::LOSSY_SPEED;
 pub use load::Wire;
 pub use nvlink::{FarEnd, Link};
 pub use pci::{PciDevice, Role, speed_text};
+pub use power::Activity;
 pub use route::{C2C_LINK_RATE, Place, Resource, Route};
 pub use shared::{Process, Shared};
 
 use crate::os::now_ns;
-use crate::spec::{Architecture, BusId, Fault, Gpus, Kind, Limits, Machine, Nic, NicKind, Scenario, Version, mix};
+use crate::spec::{
+    Architecture, BusId, Chip, Fault, Gpus, Kind, Limits, Machine, Nic, NicKind, Scenario, Version, mix,
+};
 
 /// What the launcher hands to the node's processes.
 #[derive(Deserialize, Serialize)]
@@ -44,6 +48,7 @@ pub struct RealDriver {
 
 pub struct Node {
     pub machine: Machine,
+    pub chip: &'static Chip,
     pub scenario: Scenario,
     pub host: u16,
     pub started_ns: u64,
@@ -120,7 +125,20 @@ impl Node {
         ports.sort_by_key(|port| (port.nic.name.len(), port.nic.name.clone()));
         ports.iter_mut().enumerate().for_each(|(index, port)| port.index = index);
         let shared = Shared::open(&folder.join("counters"))?;
-        Ok(Self { machine, scenario, host, started_ns, real_driver, folder: folder.into(), shared, pci, gpus, ports })
+        let chip = Chip::of(machine.gpu.architecture, machine.gpu.device_id);
+        Ok(Self {
+            machine,
+            chip,
+            scenario,
+            host,
+            started_ns,
+            real_driver,
+            folder: folder.into(),
+            shared,
+            pci,
+            gpus,
+            ports,
+        })
     }
 
     pub fn name(&self) -> String {
@@ -149,8 +167,9 @@ impl Node {
         self.limits().cpus.unwrap_or(self.machine.cpu_count())
     }
 
+    /// It leaves out those that wait for full power.
     pub fn faults(&self, kind: Kind) -> impl Iterator<Item = &Fault> {
-        self.scenario.faults.iter().filter(move |fault| fault.kind == kind)
+        self.scenario.faults.iter().filter(move |fault| fault.kind == kind && self.has_power_for(fault))
     }
 
     pub fn has(&self, kind: Kind) -> bool {
@@ -217,6 +236,10 @@ impl Node {
     pub fn nccl(&self) -> Option<&Version> {
         let installed = self.machine.nccl.as_ref().filter(|_| !self.has(Kind::NoNccl))?;
         Some(self.scenario.nccl.as_ref().unwrap_or(installed))
+    }
+
+    pub fn has_cublaslt(&self) -> bool {
+        !self.machine.forwarded && !self.has(Kind::NoCublaslt)
     }
 
     /// The GPUs that NVML shows, in its order.

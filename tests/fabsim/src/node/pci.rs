@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 
 use super::Node;
-use crate::spec::{BusId, Fault, Kind, LinkPlace, Machine, NicKind, PciGroup};
+use crate::spec::{At, BusId, Fault, Kind, Machine, NicKind, PciGroup};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Role {
@@ -68,7 +68,7 @@ pub(super) fn build(machine: &Machine, faults: &[Fault]) -> Result<Vec<PciDevice
         let cards: Vec<_> = nics.map(|nic| BusId { function: 0, ..nic.bus }).collect();
         let nics = (0..devices.len()).filter(|&index| cards.contains(&BusId { function: 0, ..devices[index].id }));
         for mut index in gpus.map(|(_, index)| index).chain(nics).collect::<Vec<_>>() {
-            if fault.at == Some(LinkPlace::Upstream) {
+            if fault.at == Some(At::Upstream) {
                 let switch = switch_above(&devices, index);
                 ensure!(switch.is_some(), "`at = \"upstream\"`: there is no switch above {}", devices[index].id);
                 index = switch.unwrap_or(index);

@@ -33,7 +33,25 @@ pub struct GpuCounters {
     pub nvlink_bytes: AtomicU64,
     pub pcie_bytes: AtomicU64,
     pub last_load_ns: AtomicU64,
+    pub sm_launches: AtomicU64,
     pub wedged: AtomicBool,
+    pub fell_off: AtomicBool,
+    pub power: PowerCounters,
+}
+
+/// The times are real, except for `work_ns`.
+#[repr(C)]
+pub struct PowerCounters {
+    /// The present stretch of tensor work: its process, its start, its latest launch and its modelled length.
+    pub pid: AtomicI32,
+    pub first_work_ns: AtomicU64,
+    pub last_work_ns: AtomicU64,
+    pub work_ns: AtomicU64,
+    pub full_until_ns: AtomicU64,
+    /// The energy and the time at full power are summed up to this moment.
+    pub settled_ns: AtomicU64,
+    pub energy_nj: AtomicU64,
+    pub full_ns: AtomicU64,
 }
 
 #[repr(C)]
@@ -49,6 +67,8 @@ pub struct PortCounters {
 pub struct FaultCounters {
     /// Traffic that the fault has hit, by GPU.
     pub bytes: [AtomicU64; MAX_GPUS],
+    /// The launches or reads in which it could have shown.
+    pub showings: AtomicU64,
     pub copy_intervals: AtomicU64,
     /// By GPU, since every rank times the same batch.
     pub collective_intervals: [AtomicU64; MAX_GPUS],

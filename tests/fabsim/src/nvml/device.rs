@@ -107,6 +107,10 @@ pub extern "C" fn nvmlDeviceGetCudaComputeCapability(device: Device, major: Out<
     put(major, compute[0]).and(put(minor, compute[1]))
 }
 
+pub extern "C" fn nvmlDeviceGetMemoryBusWidth(device: Device, out: Out<c_uint>) -> Status {
+    put(out, device.node()?.chip.bus_bits)
+}
+
 /// Total, free and used. The first version counts reserved memory as used.
 pub extern "C" fn nvmlDeviceGetMemoryInfo(device: Device, out: Out<[u64; 3]>) -> Status {
     let (node, gpu) = device.open()?;

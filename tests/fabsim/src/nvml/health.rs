@@ -1,4 +1,4 @@
-//! Load, temperature, memory errors and the PCIe link.
+//! Memory errors and the PCIe link.
 
 use std::ffi::c_uint;
 
@@ -13,45 +13,38 @@ pub(super) fn remaps_rows(node: &Node) -> bool {
     !retires_pages(node) && !node.machine.gpu.geforce
 }
 
-fn by_load<T>(device: Device, idle: T, working: T) -> Result<T, Code> {
-    let (node, gpu) = device.open()?;
-    Ok(if node.is_working(gpu) { working } else { idle })
-}
-
-pub extern "C" fn nvmlDeviceGetUtilizationRates(device: Device, out: Out<[c_uint; 2]>) -> Status {
-    put(out, by_load(device, [0, 0], [100, 41])?)
-}
-
-pub extern "C" fn nvmlDeviceGetTemperature(device: Device, _sensor: c_uint, out: Out<c_uint>) -> Status {
-    put(out, by_load(device, 31, 47)? + device.open()?.1 as c_uint % 4)
-}
-
-pub extern "C" fn nvmlDeviceGetPowerUsage(device: Device, out: Out<c_uint>) -> Status {
-    put(out, device.node()?.machine.gpu.power_limit_w * by_load(device, 130, 420)?)
-}
-
-pub extern "C" fn nvmlDeviceGetEnforcedPowerLimit(device: Device, out: Out<c_uint>) -> Status {
-    put(out, device.node()?.machine.gpu.power_limit_w * 1000)
-}
-
-pub extern "C" fn nvmlDeviceGetPerformanceState(device: Device, out: Out<c_uint>) -> Status {
-    let idle = if device.node()?.machine.gpu.idle_pcie_gen.is_some() { 8 } else { 0 };
-    put(out, by_load(device, idle, 0)?)
-}
-
-/// Healthy GPUs give reasons too: idleness, and the power cap under load.
-pub extern "C" fn nvmlDeviceGetCurrentClocksEventReasons(device: Device, out: Out<u64>) -> Status {
-    put(out, by_load(device, 0x1, 0x4)?)
-}
-
 pub extern "C" fn nvmlDeviceGetEccMode(device: Device, current: Out<c_uint>, pending: Out<c_uint>) -> Status {
     let on = c_uint::from(!device.node()?.machine.gpu.geforce);
     put(current, on).and(put(pending, on))
 }
 
+/// `kind` is 0 for corrected errors. The volatile and the lifetime `counter` are the same.
+fn ecc_errors(device: Device, kind: c_uint, counter: c_uint) -> Result<u64, Code> {
+    let (node, gpu) = device.open()?;
+    supported(!node.machine.gpu.geforce)?;
+    require(kind < 2 && counter < 2, INVALID_ARGUMENT)?;
+    Ok(if kind == 0 { node.corrected_errors(gpu) } else { 0 })
+}
+
 pub extern "C" fn nvmlDeviceGetTotalEccErrors(device: Device, kind: c_uint, counter: c_uint, out: Out<u64>) -> Status {
-    supported(!device.node()?.machine.gpu.geforce)?;
-    require(kind < 2 && counter < 2, INVALID_ARGUMENT).and(put(out, 0))
+    put(out, ecc_errors(device, kind, counter)?)
+}
+
+/// From Turing on, one count for all SRAM replaces those of the caches and the registers.
+pub extern "C" fn nvmlDeviceGetMemoryErrorCounter(
+    device: Device,
+    kind: c_uint,
+    counter: c_uint,
+    location: c_uint,
+    out: Out<u64>,
+) -> Status {
+    const DRAM: c_uint = 2;
+    const SRAM: c_uint = 7;
+    let errors = ecc_errors(device, kind, counter)?;
+    require(location <= SRAM, INVALID_ARGUMENT)?;
+    let is_volta = device.node()?.machine.gpu.architecture == Architecture::Volta;
+    supported(if is_volta { location <= 3 } else { matches!(location, DRAM | SRAM) })?;
+    put(out, if location == DRAM { errors } else { 0 })
 }
 
 pub extern "C" fn nvmlDeviceGetRemappedRows(
@@ -104,7 +97,4 @@ pub extern "C" fn nvmlDeviceGetPcieReplayCounter(device: Device, out: Out<c_uint
     put(out, node.errors(Kind::PcieErrors, gpu, |_| true) as c_uint)
 }
 
-pub use nvmlDeviceGetCurrentClocksEventReasons as nvmlDeviceGetCurrentClocksThrottleReasons;
-pub use nvmlDeviceGetEnforcedPowerLimit as nvmlDeviceGetPowerManagementLimit;
-pub use nvmlDeviceGetEnforcedPowerLimit as nvmlDeviceGetPowerManagementDefaultLimit;
 pub use nvmlDeviceGetRetiredPages as nvmlDeviceGetRetiredPages_v2;

@@ -4,6 +4,7 @@ pub mod device;
 pub mod fabric;
 pub mod fields;
 pub mod health;
+pub mod power;
 pub mod system;
 
 use std::ffi::{c_char, c_uint};
@@ -43,7 +44,7 @@ impl Device {
         let (node, gpu) = (initialized()?, self.0.wrapping_sub(Self::FIRST));
         require(gpu < node.gpus.len(), INVALID_ARGUMENT)?;
         Step::new(Stage::Nvml, Gpus::of([gpu])).take();
-        require(!node.gpu_has(gpu, Kind::GpuLost), GPU_IS_LOST)?;
+        require(!node.is_lost(gpu), GPU_IS_LOST)?;
         Ok((node, gpu))
     }
 

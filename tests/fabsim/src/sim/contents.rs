@@ -1,5 +1,7 @@
 //! Symbolic memory: runs of bytes that are known by where they came from.
 
+use super::product::{Operands, Part};
+use super::sm::{REPORT_BYTES, Reports};
 use crate::spec::mix;
 
 /// The `rank` of a reduction's result, and the `op` of data that is only moved.
@@ -18,7 +20,12 @@ pub enum Source {
     Words {
         seed: u64,
     },
+    InvertedWords {
+        seed: u64,
+    },
     Values(Values),
+    Reports(Reports),
+    Matrix(Operands, Part),
     Chain {
         bytes: u64,
         stride: u64,
@@ -79,6 +86,9 @@ impl Run {
         let (source, offset) = match self.source {
             Source::Bytes(bytes) => (Source::Bytes(bytes.rotate_right(8 * (offset % 8) as u32)), 0),
             Source::Words { seed } => (Source::Words { seed: seed.wrapping_add(offset / 8) }, offset % 8),
+            Source::InvertedWords { seed } => {
+                (Source::InvertedWords { seed: seed.wrapping_add(offset / 8) }, offset % 8)
+            }
             source => (source, offset),
         };
         Self { source, offset, len, flip: self.flip }
@@ -93,6 +103,11 @@ impl Run {
         let (word, place) = match self.source {
             Source::Bytes(bytes) => (bytes, at % 8),
             Source::Words { seed } => (word(seed.wrapping_add(at / 8)), at % 8),
+            Source::InvertedWords { seed } => (!word(seed.wrapping_add(at / 8)), at % 8),
+            Source::Reports(reports) => (reports.bytes(at / REPORT_BYTES)[(at % REPORT_BYTES) as usize].into(), 0),
+            Source::Matrix(Operands { seed, n, format }, part) => {
+                (mix(&[seed, n.into(), format as u64, part as u64, at / 8]) & 0x7f7f_7f7f_7f7f_7f7f, at % 8)
+            }
             Source::Values(Values { seed, dtype, op, ranks, rank }) => (
                 mix(&[seed, dtype.into(), op.into(), ranks.into(), rank.into(), at / 8]) & 0x7f7f_7f7f_7f7f_7f7f,
                 at % 8,
@@ -113,7 +128,26 @@ pub fn from_bytes(bytes: &[u8]) -> Vec<Run> {
 }
 
 pub fn to_bytes(runs: &[Run]) -> Vec<u8> {
-    runs.iter().flat_map(|run| (0..run.len).map(|index| run.byte(index))).collect()
+    let mut bytes = Vec::with_capacity(length(runs) as usize);
+    for run in runs {
+        let end = bytes.len() + run.len as usize;
+        // A soak reads many reports, and going byte by byte would take most of its time.
+        match (run.source, run.flip) {
+            (Source::Bytes(word), 0) => {
+                bytes.extend_from_slice(&word.to_le_bytes().repeat(run.len.div_ceil(8) as usize))
+            }
+            (Source::Reports(reports), 0) if run.offset.is_multiple_of(REPORT_BYTES) => {
+                let mut block = run.offset / REPORT_BYTES;
+                while bytes.len() < end {
+                    bytes.extend_from_slice(&reports.bytes(block));
+                    block += 1;
+                }
+            }
+            _ => bytes.extend((0..run.len).map(|index| run.byte(index))),
+        }
+        bytes.truncate(end);
+    }
+    bytes
 }
 
 pub fn length(runs: &[Run]) -> u64 {

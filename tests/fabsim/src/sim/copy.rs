@@ -24,6 +24,8 @@ pub struct Transfer {
     is_control: bool,
     writes_to_peer: bool,
     gpus: Gpus,
+    /// The `path` of the faults that hit it.
+    path: Option<Path>,
     route: Route,
     speed: f64,
 }
@@ -79,6 +81,7 @@ impl Sim {
             is_control: [target, source].iter().any(|end| end.is_none_or(|buffer| buffer.holds_real_bytes())),
             writes_to_peer: on_gpu(to_place).is_some_and(|owner| owner != gpu) && (peer_access || by_kernel),
             gpus: Gpus::of([Some(gpu), on_gpu(to_place), on_gpu(from_place)].into_iter().flatten()),
+            path: route.path.or(on_gpu(to_place).map(|_| Path::Memory)),
             route,
             speed,
         };
@@ -98,7 +101,7 @@ impl Transfer {
         if !self.is_control {
             node.note_traffic(self.gpus, self.gpus, self.route.wire, self.bytes);
         }
-        let hits = |fault: &Fault| !self.is_control && fault.path == self.route.path && fault.hits(self.gpus);
+        let hits = |fault: &Fault| !self.is_control && fault.path == self.path && fault.hits(self.gpus);
         let mut runs = self.snapshot.take().unwrap_or_else(|| memory.read(self.from, self.bytes, actor));
         if node.faults_in_force(Kind::Corrupt).any(|(_, fault)| hits(fault)) {
             contents::flip_one_bit(&mut runs);

@@ -4,8 +4,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 
 use super::copy::{Flow, share_links};
+use super::kernel::LAUNCH_SECONDS;
 use super::memory::Actor;
-use super::{Blocker, Kernel, Mark, Picoseconds, Sim, Transfer};
+use super::sm::SmKernel;
+use super::{Blocker, Kernel, Mark, Matmul, Picoseconds, Sim, Stream, Transfer, seconds};
 use crate::nccl::{Launch, Progress};
 use crate::os::now_ns;
 use crate::process::{ignore_sigterm, node};
@@ -16,6 +18,8 @@ pub enum Task {
     Wait(Arc<Mark>),
     Gate(Gate),
     Kernel(Kernel),
+    OnEachSm(SmKernel),
+    Matmul(Matmul),
     Copy(Transfer),
     Collective(Launch),
 }
@@ -43,6 +47,14 @@ struct Round {
     flows: Vec<Flow>,
     blocker: Option<Blocker>,
     has_moved: bool,
+}
+
+impl Stream {
+    /// Stops it for good, and says that it has not moved.
+    fn hang(&mut self) -> bool {
+        self.is_hung = true;
+        false
+    }
 }
 
 impl Sim {
@@ -82,8 +94,7 @@ impl Sim {
         let is_work = !matches!(stream.queue[0].2, Task::Reach { .. } | Task::Wait(_));
         if is_work && node().is_wedged(Gpus::of([gpu])) {
             ignore_sigterm();
-            stream.is_hung = true;
-            return false;
+            return stream.hang();
         }
         let noise = if is_work { stream.noise() } else { 1.0 };
         let mut queue = stream.queue.iter_mut();
@@ -107,11 +118,22 @@ impl Sim {
                 round.blocker.get_or_insert(Blocker::Gate);
                 return false;
             }
-            Task::Kernel(kernel) => start + (kernel.run(&mut self.memory, actor) as f64 * noise) as Picoseconds,
+            Task::Kernel(kernel) => {
+                let (time, delays) = kernel.run(&mut self.memory, actor);
+                delays.into_iter().for_each(|delay| stream.delay(delay));
+                start + (time as f64 * noise) as Picoseconds
+            }
+            Task::OnEachSm(kernel) => match kernel.run(&mut self.memory, actor, noise) {
+                Some(time) => start + seconds(LAUNCH_SECONDS + time),
+                None => return stream.hang(),
+            },
+            Task::Matmul(product) => match product.run(&mut self.memory, actor, noise) {
+                Some(time) => start + seconds(LAUNCH_SECONDS + time),
+                None => return stream.hang(),
+            },
             Task::Copy(copy) => {
                 let Some(flow) = copy.start(&mut self.memory, actor, start, noise) else {
-                    stream.is_hung = true;
-                    return false;
+                    return stream.hang();
                 };
                 round.flows.push(flow);
                 stream.is_copying = true;

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use super::contents::{self, Run, UNINITIALISED};
+use super::cells::Cells;
+use super::contents::{self, Run, Source, UNINITIALISED};
 use super::{Knowledge, Stamp};
 use crate::node::Place;
 use crate::process::{node, reject};
@@ -52,6 +53,7 @@ pub struct Buffer {
     /// RDMA writes that the GPU may not see yet.
     pub unflushed: Vec<Access>,
     runs: Vec<Run>,
+    cells: Cells,
     /// What a GPU whose writes were dropped believes the buffer to hold.
     belief: Option<(usize, Vec<Run>)>,
     /// Work that the host has not yet waited for, and the call that enqueued it.
@@ -75,7 +77,7 @@ impl Buffer {
     }
 
     pub fn read_by_adapter(&self, address: u64, bytes: u64) -> Vec<Run> {
-        contents::slice(&self.runs, address - self.start, bytes)
+        self.cells.read(address - self.start, contents::slice(&self.runs, address - self.start, bytes))
     }
 
     pub fn write(&mut self, address: u64, runs: &[Run]) {
@@ -135,10 +137,19 @@ impl Memory {
                 registrations: 0,
                 unflushed: Vec::new(),
                 runs,
+                cells: Cells::default(),
                 belief: None,
                 pending: Vec::new(),
             },
         );
+    }
+
+    /// Adds a buffer that lies in the GPU's physical memory from `first` on, wherever there is room.
+    pub fn add_on_gpu(&mut self, start: u64, bytes: u64, gpu: usize, first: u64) {
+        let others = self.buffers.values().filter(|buffer| !buffer.freed && buffer.place == Place::Gpu(gpu));
+        let cells = Cells::place(gpu, bytes, first, others.map(|buffer| &buffer.cells));
+        self.add(start, bytes, Place::Gpu(gpu), gpu);
+        self.buffer_mut(start).cells = cells;
     }
 
     pub fn live(&mut self) -> impl Iterator<Item = &mut Buffer> {
@@ -220,7 +231,8 @@ impl Memory {
         let buffer = self.buffer_mut(address);
         if !buffer.holds_real_bytes() {
             let believed = buffer.belief.as_ref().filter(|(gpu, _)| *gpu == by.gpu);
-            return contents::slice(believed.map_or(&buffer.runs, |(_, runs)| runs), address - buffer.start, bytes);
+            let (runs, offset) = (believed.map_or(&buffer.runs, |(_, runs)| runs), address - buffer.start);
+            return buffer.cells.read(offset, contents::slice(runs, offset, bytes));
         }
         // SAFETY: the range is inside a live pinned buffer.
         let mut runs = unsafe { read_host(address, bytes) };
@@ -235,6 +247,12 @@ impl Memory {
             }
         }
         runs
+    }
+
+    /// Whether zeros were written to this device memory, whatever a bad cell makes of them.
+    pub fn is_zeroed(&mut self, address: u64, bytes: u64) -> bool {
+        let buffer = self.buffer_mut(address);
+        contents::slice(&buffer.runs, address - buffer.start, bytes).iter().all(|run| run.source == Source::Bytes(0))
     }
 
     pub fn write(&mut self, address: u64, runs: &[Run], by: Actor) {

@@ -2,12 +2,17 @@
 //!
 //! Order is checked as work is enqueued. The work itself is done when the host waits or asks.
 
+mod cells;
+mod compute;
 pub mod contents;
 mod copy;
 mod engine;
 mod kernel;
+mod launch;
 pub mod memory;
+mod product;
 pub mod sharing;
+mod sm;
 mod wait;
 
 use std::collections::VecDeque;
@@ -17,6 +22,8 @@ use std::sync::{Arc, LazyLock, Mutex, MutexGuard, OnceLock};
 pub use copy::Transfer;
 pub use engine::{Gate, Task};
 pub use kernel::Kernel;
+pub use product::{Matmul, Part};
+pub use sm::Grid;
 pub use wait::{Blocker, is_done, wait_for};
 
 use crate::process::{node, reject};

@@ -6,6 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
+use super::machine::GpuModel;
 use super::{Gpus, Machine, NicKind, Version};
 
 #[derive(Clone, Copy, PartialEq, Deserialize, Serialize)]
@@ -48,6 +49,13 @@ pub enum Kind {
     Software,
     Absent,
     Dies,
+    BadCell,
+    EccCorrected,
+    WrongArithmetic,
+    BadSharedMemory,
+    Overheats,
+    PowerLimit,
+    NoCublaslt,
 }
 
 #[derive(Clone, Copy, PartialEq, Deserialize, Serialize)]
@@ -58,6 +66,8 @@ pub enum Path {
     Collective,
     Net,
     Nic,
+    Memory,
+    Compute,
 }
 
 #[derive(Clone, Copy, PartialEq, Deserialize, Serialize)]
@@ -70,6 +80,7 @@ pub enum Stage {
     Collective,
     Teardown,
     Rdma,
+    Arithmetic,
 }
 
 #[derive(Clone, Copy, PartialEq, Deserialize, Serialize)]
@@ -81,9 +92,35 @@ pub enum When {
 
 #[derive(Clone, Copy, PartialEq, Deserialize, Serialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum LinkPlace {
+pub enum At {
     Device,
     Upstream,
+    /// A place in a GPU's memory, from 0 to 1.
+    #[serde(untagged)]
+    Share(f64),
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Format {
+    Fp64,
+    Fp32,
+    Tf32,
+    Bf16,
+    Fp16,
+    Fp8,
+    Int8,
+    Special,
+}
+
+impl Format {
+    pub fn is_on(self, gpu: &GpuModel) -> bool {
+        match self {
+            Self::Tf32 | Self::Bf16 => gpu.compute >= [8, 0],
+            Self::Fp8 => gpu.compute >= [8, 9],
+            _ => true,
+        }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Deserialize, Serialize)]
@@ -116,7 +153,11 @@ pub struct Fault {
     pub width: Option<u8>,
     #[serde(rename = "gen")]
     pub generation: Option<u8>,
-    pub at: Option<LinkPlace>,
+    pub at: Option<At>,
+    pub sm: Option<u64>,
+    pub format: Option<Format>,
+    pub only_random: Option<bool>,
+    pub only_at_full_power: Option<bool>,
     pub code: Option<u32>,
     pub driver: Option<Version>,
     pub nccl: Option<Version>,
@@ -124,7 +165,7 @@ pub struct Fault {
 }
 
 impl Kind {
-    /// The fields that it needs, and those that it may have beside `node`.
+    /// The fields that it needs, and those that it may have beside `node` and `only_at_full_power`.
     fn fields(self) -> (&'static [&'static str], &'static [&'static str]) {
         match self {
             Self::Slow => (&["path", "factor"], &["gpus", "pair", "nics", "times", "after"]),
@@ -146,8 +187,22 @@ impl Kind {
             Self::FabricRegistering => (&["for"], &[]),
             Self::Software => (&[], &["driver", "nccl", "env"]),
             Self::FabricManagerDown | Self::NoDriver | Self::DriverMismatch | Self::NoNccl => (&[], &[]),
-            Self::NoJit | Self::NoNetPlugin | Self::Absent | Self::Dies => (&[], &[]),
+            Self::NoJit | Self::NoNetPlugin | Self::Absent | Self::Dies | Self::NoCublaslt => (&[], &[]),
+            Self::BadCell => (&["at"], &["gpus", "times", "after"]),
+            Self::EccCorrected => (&[], &["gpus", "when"]),
+            Self::WrongArithmetic => (&[], &["gpus", "sm", "format", "only_random", "times", "after"]),
+            Self::BadSharedMemory => (&[], &["gpus", "sm", "times", "after"]),
+            Self::Overheats => (&[], &["gpus", "after"]),
+            Self::PowerLimit => (&["factor"], &["gpus"]),
         }
+    }
+
+    /// Whether it can begin while the command runs. The others are settled before that.
+    fn can_come_with_load(self) -> bool {
+        use Kind::*;
+        matches!(self, Slow | Corrupt | DropWrites | Hang | Crash | NvlinkErrors | PcieErrors | Xid | GpuLost)
+            || matches!(self, BadCell | EccCorrected | WrongArithmetic | BadSharedMemory)
+            || matches!(self, BlackHole | PacketLoss | SmallSwitchMtu | GdrBlocked)
     }
 }
 
@@ -179,6 +234,18 @@ impl Fault {
         }
     }
 
+    pub fn needs_full_power(&self) -> bool {
+        self.only_at_full_power == Some(true)
+    }
+
+    pub fn spoils(&self, format: Format) -> bool {
+        self.format.is_none_or(|own| own == format)
+    }
+
+    pub fn share(&self) -> Option<f64> {
+        if let Some(At::Share(share)) = self.at { Some(share) } else { None }
+    }
+
     pub fn when(&self) -> When {
         self.when.unwrap_or(When::During)
     }
@@ -196,7 +263,8 @@ impl Fault {
         let (kind, (needed, optional)) = (&fields["kind"], self.kind.fields());
         for (name, value) in fields.as_object().into_iter().flatten() {
             let name = name.as_str();
-            let allowed = [needed, optional, &["kind", "node"]].concat().contains(&name);
+            let allowed = [needed, optional, &["kind", "node"]].concat().contains(&name)
+                || (name == "only_at_full_power" && self.kind.can_come_with_load());
             ensure!(value.is_null() || allowed, "{kind} takes no `{name}`");
             ensure!(!value.is_null() || !needed.contains(&name), "{kind} needs `{name}`");
         }
@@ -212,6 +280,7 @@ impl Fault {
         ensure!(self.width.is_none_or(|width| [1, 2, 4, 8, 16].contains(&width)), "`width` must be 1, 2, 4, 8 or 16");
         ensure!(self.generation.is_none_or(|generation| (1..=6).contains(&generation)), "`gen` must be 1 to 6");
         self.delay().and(self.duration())?;
+        self.check_on_gpu(&machine.gpu)?;
         // A fault that could change nothing would make its test pass for the wrong reason.
         let nvlink = machine.nvlink.as_ref();
         let has_verbs = machine.nics().any(|nic| nic.kind != NicKind::Slingshot);
@@ -251,6 +320,30 @@ impl Fault {
                     "the machine has no fabric registration"
                 )
             }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// Checks the fields that are about a GPU's memory, arithmetic and power.
+    fn check_on_gpu(&self, gpu: &GpuModel) -> Result<()> {
+        let sms = gpu.multiprocessors as u64;
+        ensure!(self.sm.is_none_or(|sm| sm < sms), "`sm` must be below {sms}");
+        ensure!(self.format.is_none_or(|format| format.is_on(gpu)), "the machine's GPUs lack that `format`");
+        ensure!(self.only_random != Some(true) || self.format != Some(Format::Fp8), "fp8 has only known answers");
+        ensure!(!self.needs_full_power() || self.when() == When::During, "no GPU is at full power `before`");
+        if matches!(self.path, Some(Path::Memory | Path::Compute)) {
+            ensure!(self.kind == Kind::Slow, "only `slow` has the paths `memory` and `compute`");
+            ensure!(self.pair.is_none() && self.nics.is_none(), "the paths `memory` and `compute` take only `gpus`");
+        }
+        ensure!(self.stage != Some(Stage::Arithmetic) || self.pair.is_none(), "`arithmetic` takes no `pair`");
+        match self.kind {
+            Kind::BadCell => {
+                ensure!(self.share().is_some_and(|share| (0.0..=1.0).contains(&share)), "`at` must be 0 to 1")
+            }
+            Kind::PcieLink => ensure!(self.share().is_none(), "`at` must be `device` or `upstream`"),
+            Kind::EccCorrected => ensure!(!gpu.geforce, "the machine's GPUs have no ECC"),
+            Kind::PowerLimit => ensure!(self.factor < Some(1.0), "`factor` must be below 1"),
             _ => {}
         }
         Ok(())

@@ -1,11 +1,13 @@
 //! The two kinds of input file: machines and scenarios.
 
+mod chip;
 mod fault;
 mod machine;
 mod scenario;
 mod values;
 
-pub use fault::{Fault, Kind, LinkPlace, Path, Stage, When};
+pub use chip::Chip;
+pub use fault::{At, Fault, Format, Kind, Path, Stage, When};
 pub use machine::{Architecture, MACHINES, Machine, Nic, NicKind, PciGroup};
 pub use scenario::{Limits, Scenario};
 pub use values::{BusId, CpuList, Gpus, MAX_GPUS, Version, mix};
