@@ -32,6 +32,8 @@ fault = [
   { kind = "nvlink-errors", gpus = [4], when = "before" },
   { kind = "pcie-errors", gpus = [4], when = "before" },
   { kind = "pcie-link", gpus = [4], width = 8 },
+  { kind = "ecc-corrected", gpus = [4], when = "before" },
+  { kind = "power-limit", gpus = [4], factor = 0.5 },
   { kind = "fabric-status", gpus = [3] },
   { kind = "no-peer-access", pair = [2, 4] },
 ]
@@ -95,6 +97,22 @@ def check_identity(device: Device, model: Table, bus_id: str, group: Table) -> N
     expect("C2C links", field(device, "C2C_LINK_COUNT"), model.get("c2c_links"))
 
 
+def check_memory_and_power(device: Device, model: Table) -> None:
+    memory_mhz = nvml.nvmlDeviceGetMaxClockInfo(device, nvml.NVML_CLOCK_MEM)
+    bus_gb_s = nvml.nvmlDeviceGetMemoryBusWidth(device) / 8 * 2 * memory_mhz / 1e3
+    expect("a local copy's fit to the bus", 0.7 < 2 * model["local_copy_gb_s"] / bus_gb_s < 1, True)
+    boost = nvml.nvmlDeviceGetMaxClockInfo(device, nvml.NVML_CLOCK_SM)
+    expect("idle clock", nvml.nvmlDeviceGetClockInfo(device, nvml.NVML_CLOCK_SM), boost)
+    limit = nvml.nvmlDeviceGetEnforcedPowerLimit(device)
+    expect("power", [limit, 0 < nvml.nvmlDeviceGetPowerUsage(device) < limit], [model["power_limit_w"] * 1000, True])
+    expect("energy beyond 32 bits", nvml.nvmlDeviceGetTotalEnergyConsumption(device) > 1 << 32, True)
+    is_recent = model["architecture"] != "volta" and not model.get("geforce")
+    sram = (nvml.NVML_MEMORY_ERROR_TYPE_CORRECTED, nvml.NVML_VOLATILE_ECC, nvml.NVML_MEMORY_LOCATION_SRAM)
+    status = error_of(nvml.nvmlDeviceGetMemoryErrorCounter, device, *sram)
+    expect("SRAM errors", status, 0 if is_recent else nvml.NVML_ERROR_NOT_SUPPORTED)
+    expect("remapped rows", field(device, "REMAPPED_COR"), 0 if is_recent else None)
+
+
 def check_links(device: Device, index: int, machine: Table, bus_ids: list[str]) -> None:
     links = machine.get("nvlink")
     if links is None:
@@ -129,6 +147,7 @@ def check_machine(machine: Table) -> None:
     for index, bus_id in enumerate(bus_ids):
         device = nvml.nvmlDeviceGetHandleByIndex(index)
         check_identity(device, machine["gpu"], bus_id, groups[bus_id])
+        check_memory_and_power(device, machine["gpu"])
         check_links(device, index, machine, bus_ids)
         expect("virtualisation", nvml.nvmlDeviceGetVirtualizationMode(device), machine["server"].get("vm", 0))
 
@@ -150,6 +169,10 @@ def check_faults() -> None:
     expect("NVLink replays", [count > 0 for count in replays], [False, True])
     expect("PCIe replays", [nvml.nvmlDeviceGetPcieReplayCounter(gpu) > 0 for gpu in (busy, noisy)], [False, True])
     expect("PCIe width", [nvml.nvmlDeviceGetCurrPcieLinkWidth(noisy), nvml.nvmlDeviceGetMaxPcieLinkWidth(noisy)], [8, 16])
+    corrected = (nvml.NVML_MEMORY_ERROR_TYPE_CORRECTED, nvml.NVML_VOLATILE_ECC)
+    expect("ECC", [nvml.nvmlDeviceGetTotalEccErrors(gpu, *corrected) > 0 for gpu in (busy, noisy)], [False, True])
+    limits = [nvml.nvmlDeviceGetEnforcedPowerLimit(noisy), nvml.nvmlDeviceGetPowerManagementDefaultLimit(noisy)]
+    expect("power limits", limits, [350_000, 700_000])
     statuses = [nvml.nvmlDeviceGetP2PStatus(busy, peer, nvml.NVML_P2P_CAPS_INDEX_WRITE) for peer in (unlinked, noisy)]
     expect("P2P", statuses, [nvml.NVML_P2P_STATUS_OK, nvml.NVML_P2P_STATUS_NOT_SUPPORTED])
 

@@ -1,8 +1,10 @@
 //! The kernels' meaning and the driver's error codes, with one set of answers for fabsim and for a real GPU.
 
+use std::collections::BTreeSet;
 use std::fs;
 
 use crate::driver::*;
+use crate::gpu_client::{BF16, Product, Sms, sm_of};
 use crate::support::{FABSIM, fabsim, program, result, scenario_file};
 
 const BYTES: u64 = 8 * MIB;
@@ -43,6 +45,11 @@ fn patterns(gpu: &Gpu) {
     assert_eq!(gpu.check(c"fc_check", &[a, BYTES, 7]), [2, !802, 1 << 63 | 1 << 21]);
     gpu.launch(c"fc_check", &[a, BYTES, 7, gpu.tally]);
     assert_eq!(gpu.read(gpu.tally), [4, !802], "checks add to a tally");
+
+    gpu.launch(c"fc_fill_inverted", &[b, BYTES, 7]);
+    assert_eq!(gpu.read(b + 4096), [!word(7, 512)]);
+    assert_eq!(gpu.check(c"fc_check_inverted", &[b + 32, BYTES - 32, 11]), CLEAN);
+    assert_eq!(gpu.check(c"fc_check", &[b, BYTES, 7]), [BYTES / 8, !0, !0]);
 
     let small = gpu.pin(64);
     gpu.launch(c"fc_fill", &[small, 64, 3]);
@@ -99,6 +106,24 @@ fn gates(gpu: &Gpu) {
     assert!(gpu.seconds() >= 0.029);
 }
 
+fn arithmetic(gpu: &Gpu) {
+    let sms = Sms::on(*gpu);
+    for name in [c"fc_sm_shared", c"fc_sm_fp32", c"fc_sm_load"] {
+        let reports = sms.run(name, 1, 200);
+        assert!(reports.iter().all(|report| report[..4] == [0, 0, 0, reports[0][3]] && report[5] > 0), "{name:?}");
+        assert_eq!(reports[0][3] == 0, name == c"fc_sm_shared");
+        assert_eq!(BTreeSet::from_iter(reports.iter().map(sm_of)).len(), reports.len(), "{name:?}");
+    }
+    assert_eq!(try_call("cuFuncSetAttribute", &[sms.gpu.function(c"fc_sm_load"), 8, sms.shared_bytes + 1]), 1);
+    assert_eq!(sms.try_launch(c"fc_sm_int8", 256, sms.shared_bytes, [1, 1]), 1, "more than 48 KiB, unasked");
+    if !symbol("cublasLtCreate").is_null() {
+        let product = Product::new(sms.gpu, 256, BF16).fill();
+        assert_eq!([product.multiply(-1.0) as u64, product.wrong_columns(7, 1)], [0, 0]);
+        flip(gpu, product.d + 3 * 1024 + 8, 1 << 30);
+        assert_eq!(sms.gpu.check(c"fc_product_check", &[product.d, product.sums, 7, 256, BF16, 1]), [1, !3072, 0]);
+    }
+}
+
 fn error_codes(gpu: &Gpu) {
     let (fresh, untimed) = (gpu.make("cuEventCreate", &[0]), gpu.make("cuEventCreate", &[2]));
     gpu.record(0);
@@ -140,15 +165,15 @@ fn answers() {
     let program = program(|_| {
         assert_eq!(try_make("cuDeviceGetCount", &[]), Err(3), "before cuInit");
         let gpu = Gpu::open(0);
-        let mut parts: Vec<fn(&Gpu)> = vec![patterns, chains, values, gates, error_codes];
+        let mut parts: Vec<fn(&Gpu)> = vec![patterns, chains, values, gates, arithmetic, error_codes];
         if ordinals_by_bus().len() > 1 {
             parts.push(peers);
         }
         parts.iter().for_each(|part| part(&gpu));
         format!("{} parts conform", parts.len())
     });
-    assert_eq!(program.run("machine = 'h200-vm-1'", ""), "5 parts conform");
-    assert_eq!(program.run("machine = 'hgx-h100-8'", ""), "6 parts conform");
+    assert_eq!(program.run("machine = 'h200-vm-1'", ""), "6 parts conform");
+    assert_eq!(program.run("machine = 'hgx-h100-8'", ""), "7 parts conform");
 
     // A second copy of the simulator plays the real GPU behind forwarded-4, and rejects any misuse of it.
     let folder = program.folder.path();
@@ -159,5 +184,5 @@ fn answers() {
     let mut nested = fabsim(folder, "machine = 'h200-vm-1'");
     let inner = scenario_file(folder, "inner.toml", "machine = 'forwarded-4'; env.CUDA_VISIBLE_DEVICES = '2,3'");
     nested.args(["env", "-u", "LD_PRELOAD"]).arg(folder.join("fabsim")).arg(inner).arg("--");
-    assert_eq!(result(program.append_to(nested, "").output().unwrap()), "6 parts conform");
+    assert_eq!(result(program.append_to(nested, "").output().unwrap()), "7 parts conform");
 }

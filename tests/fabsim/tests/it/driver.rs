@@ -12,6 +12,7 @@ pub const PTX: &str = concat!(include_str!("../../../../kernels/kernels.ptx"), "
 /// Null if the library or the function is missing.
 pub fn symbol(name: &str) -> *mut c_void {
     let library = match &name[..2] {
+        _ if name.starts_with("cublasLt") => c"libcublasLt.so",
         "cu" => c"libcuda.so.1",
         "nc" => c"libnccl.so.2",
         "ib" => c"libibverbs.so.1",
@@ -24,10 +25,12 @@ pub fn symbol(name: &str) -> *mut c_void {
 
 /// Every argument is an integer or a pointer, and spare ones do no harm.
 pub fn try_call(name: &str, arguments: &[u64]) -> i32 {
-    type Function = unsafe extern "C" fn(u64, u64, u64, u64, u64, u64, u64, u64, u64, u64, u64) -> i32;
-    let [a, b, c, d, e, f, g, h, i, j, k] = std::array::from_fn(|index| arguments.get(index).copied().unwrap_or(0));
+    type Function =
+        unsafe extern "C" fn(u64, u64, u64, u64, u64, u64, u64, u64, u64, u64, u64, u64, u64, u64, u64, u64) -> i32;
+    let [a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p] =
+        std::array::from_fn(|index| arguments.get(index).copied().unwrap_or(0));
     let function: Option<Function> = unsafe { std::mem::transmute(symbol(name)) };
-    unsafe { function.expect(name)(a, b, c, d, e, f, g, h, i, j, k) }
+    unsafe { function.expect(name)(a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p) }
 }
 
 #[track_caller]

@@ -1,11 +1,15 @@
 mod adapters;
+mod arithmetic;
 mod collectives;
 mod conformance;
 mod copies;
 mod driver;
 mod faults;
+mod gpu_client;
 mod launcher;
+mod memory;
 mod nccl_settings;
+mod power;
 mod published;
 mod rejections;
 mod support;

@@ -32,6 +32,11 @@ pub fn scenario_file(folder: &Path, name: &str, scenario: &str) -> PathBuf {
     path
 }
 
+/// Eight H100s, with a fault that has these fields.
+pub fn with_fault(fields: &str) -> String {
+    format!("machine = 'hgx-h100-8'; fault = [{{ {fields} }}]")
+}
+
 /// `fabsim SCENARIO --`, with nothing of this process's environment. In `scenario`, `; ` separates lines.
 pub fn fabsim(folder: &Path, scenario: &str) -> Command {
     let mut command = Command::new(FABSIM);
