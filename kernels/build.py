@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Compiles kernels.cu to kernels.ptx with NVRTC 11.8, whose PTX every supported driver loads."""
+"""Compiles the kernels to PTX with NVRTC 11.8, whose PTX every supported driver loads."""
 
 import argparse
 import ctypes
@@ -9,6 +9,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
+# Each PTX file, with its source and the oldest GPU that it runs on.
+MODULES = {
+    "kernels.ptx": ("kernels.cu", 70),
+    "arithmetic_sm70.ptx": ("arithmetic.cu", 70),
+    "arithmetic_sm80.ptx": ("arithmetic.cu", 80),
+}
 
 
 def load_nvrtc() -> ctypes.CDLL:
@@ -32,12 +38,13 @@ def output(nvrtc: ctypes.CDLL, program: ctypes.c_void_p, what: str) -> str:
     return text.value.decode()
 
 
-def compile_ptx() -> str:
+def compile_ptx(source: str, capability: int) -> str:
     nvrtc = load_nvrtc()
     program = ctypes.c_void_p()
-    source, header = (HERE / "kernels.cu").read_bytes(), (HERE / "values.h").read_bytes()
-    nvrtc.nvrtcCreateProgram(ctypes.byref(program), source, b"kernels.cu", 1, strings([header]), strings([b"values.h"]))
-    options = [b"--gpu-architecture=compute_70", b"--std=c++17"]
+    headers = sorted(HERE.glob("*.h"))
+    texts, names = strings([it.read_bytes() for it in headers]), strings([it.name.encode() for it in headers])
+    nvrtc.nvrtcCreateProgram(ctypes.byref(program), (HERE / source).read_bytes(), source.encode(), len(headers), texts, names)
+    options = [f"--gpu-architecture=compute_{capability}".encode(), b"--std=c++17"]
     if nvrtc.nvrtcCompileProgram(program, len(options), strings(options)):
         sys.exit(output(nvrtc, program, "ProgramLog"))
     return output(nvrtc, program, "PTX")
@@ -47,11 +54,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--check", action="store_true", help="fail if the committed PTX is out of date")
     check = parser.parse_args().check
-    target, ptx = HERE / "kernels.ptx", compile_ptx()
-    if not check:
-        target.write_text(ptx)
-    elif target.read_text() != ptx:
-        sys.exit(f"{target} is out of date: run kernels/build.py")
+    for name, (source, capability) in MODULES.items():
+        target, ptx = HERE / name, compile_ptx(source, capability)
+        if not check:
+            target.write_text(ptx)
+        elif target.read_text() != ptx:
+            sys.exit(f"{target} is out of date: run kernels/build.py")
 
 
 if __name__ == "__main__":

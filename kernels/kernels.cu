@@ -1,37 +1,5 @@
 // README.md fixes each kernel's arguments and meaning.
-#define FN __device__ __forceinline__
-#include "values.h"
-
-#define KERNEL extern "C" __global__ void
-
-struct Tally {
-    u64 wrong, lowest_offset_complement, bits;
-};
-
-// One thread's findings, so that a wholly wrong buffer costs three atomics a thread and not three a word.
-struct Mismatches {
-    Tally seen = {0, 0, 0};
-
-    FN void note(u64 offset, u64 difference) {
-        seen.wrong++;
-        seen.lowest_offset_complement = max(seen.lowest_offset_complement, ~offset);
-        seen.bits |= difference;
-    }
-
-    FN void note_word(u64 index, u64 difference) {
-        if (difference) note(index * 8 + (__ffsll(difference) - 1) / 8, difference);
-    }
-
-    FN void add_to(Tally* tally) const {
-        if (!seen.wrong) return;
-        atomicAdd(&tally->wrong, seen.wrong);
-        atomicMax(&tally->lowest_offset_complement, seen.lowest_offset_complement);
-        atomicOr(&tally->bits, seen.bits);
-    }
-};
-
-FN u64 thread_index() { return (u64)blockIdx.x * blockDim.x + threadIdx.x; }
-FN u64 thread_count() { return (u64)gridDim.x * blockDim.x; }
+#include "common.h"
 
 FN u64 now_ns() {
     u64 time;
@@ -39,12 +7,12 @@ FN u64 now_ns() {
     return time;
 }
 
-KERNEL fc_fill(ulonglong2* dst, u64 bytes, u64 seed) {
+FN void fill(ulonglong2* dst, u64 bytes, u64 seed, u64 flip) {
     for (u64 i = thread_index(); i < bytes / 16; i += thread_count())
-        dst[i] = make_ulonglong2(word(seed, 2 * i), word(seed, 2 * i + 1));
+        dst[i] = make_ulonglong2(word(seed, 2 * i) ^ flip, word(seed, 2 * i + 1) ^ flip);
 }
 
-KERNEL fc_check(const ulonglong2* src, u64 bytes, u64 seed, Tally* tally) {
+FN void check(const ulonglong2* src, u64 bytes, u64 seed, u64 flip, Tally* tally) {
     // Several loads in flight per thread keep the memory busy while the hashes are computed.
     const int LOADS = 4;
     const u64 count = bytes / 16;
@@ -58,7 +26,7 @@ KERNEL fc_check(const ulonglong2* src, u64 bytes, u64 seed, Tally* tally) {
         for (int k = 0; k < LOADS; k++) {
             u64 i = base + k * blockDim.x;
             if (i >= count) break;
-            u64 low = got[k].x ^ word(seed, 2 * i), high = got[k].y ^ word(seed, 2 * i + 1);
+            u64 low = got[k].x ^ word(seed, 2 * i) ^ flip, high = got[k].y ^ word(seed, 2 * i + 1) ^ flip;
             if (low | high) {
                 mismatches.note_word(2 * i, low);
                 mismatches.note_word(2 * i + 1, high);
@@ -67,6 +35,11 @@ KERNEL fc_check(const ulonglong2* src, u64 bytes, u64 seed, Tally* tally) {
     }
     mismatches.add_to(tally);
 }
+
+KERNEL fc_fill(ulonglong2* dst, u64 bytes, u64 seed) { fill(dst, bytes, seed, 0); }
+KERNEL fc_fill_inverted(ulonglong2* dst, u64 bytes, u64 seed) { fill(dst, bytes, seed, ~0ull); }
+KERNEL fc_check(const ulonglong2* src, u64 bytes, u64 seed, Tally* tally) { check(src, bytes, seed, 0, tally); }
+KERNEL fc_check_inverted(const ulonglong2* src, u64 bytes, u64 seed, Tally* tally) { check(src, bytes, seed, ~0ull, tally); }
 
 KERNEL fc_copy(uint4* dst, const uint4* src, u64 bytes) {
 #pragma unroll 1

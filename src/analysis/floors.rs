@@ -35,6 +35,10 @@ pub enum Class {
     Loopback,
     /// RDMA between two adapters.
     Wire,
+    /// A GPU's own memory, where the bus stands for the links.
+    Hbm,
+    /// Its ECC takes a share of the bus.
+    Gddr,
 }
 
 /// Each floor is a fraction of the links' raw rate.
@@ -54,6 +58,7 @@ impl Class {
             Self::NvlinkColl | Self::NvlinkPairwise | Self::PcieNccl => TrafficPath::Collective,
             Self::Net | Self::Wire => TrafficPath::Net,
             Self::Loopback => TrafficPath::Nic,
+            Self::Hbm | Self::Gddr => TrafficPath::Memory,
             _ => TrafficPath::Peer,
         }
     }
@@ -86,6 +91,8 @@ impl Class {
             Self::Net => (0.90, 0.70, Some(0.45)),
             Self::Loopback => (0.94, 0.70, Some(0.25)),
             Self::Wire => (0.94, 0.80, Some(0.56)),
+            Self::Hbm => (0.92, 0.72, Some(0.45)),
+            Self::Gddr => (0.85, 0.55, None),
         };
         Floors { warn, fail, typical }
     }

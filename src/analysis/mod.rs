@@ -14,6 +14,7 @@ mod links;
 pub(crate) mod measurement;
 pub(crate) mod outlier;
 pub(crate) mod rdma;
+mod soak;
 mod speed;
 pub(crate) mod suspects;
 pub(crate) mod tournament;

@@ -30,6 +30,12 @@ pub const TRIALS: Peers = Peers { quantile: Some(0.75), min_count: 2, warn: 0.10
 pub const ADAPTERS: Peers = TRIALS;
 /// Like adapters in a VM or a bond, or with memory that may be on another socket.
 pub const UNPLACED_ADAPTERS: Peers = Peers { warn: 0.30, fail: 0.45, ..TRIALS };
+/// The memory and the arithmetic of GPUs of one model. Healthy ones differ by about 5%.
+pub const GPUS: Peers = TRIALS;
+/// NVLink copies beside GPUs at full power, among each other and against their own start.
+pub const AT_FULL_POWER: Peers = Peers { warn: 0.20, fail: 0.55, ..TWINS };
+/// Flows that share PCIe split it unevenly, and differently from one moment to the next.
+pub const OVER_PCIE_AT_FULL_POWER: Peers = Peers { warn: 0.55, ..TWINS };
 /// TCP's speed depends on what else the CPUs and the network are doing.
 pub const TRIALS_ON_SOCKETS: Peers = Peers { warn: 0.55, fail: NEVER, ..TRIALS };
 /// Each GPU's best pair, in a pasted matrix whose links are unknown.
@@ -61,6 +67,16 @@ impl Peers {
         Self { warn, fail: self.fail.max(warn), ..self }
     }
 
+    /// Marks those of these like figures that are slower than the usual one.
+    pub fn mark(&self, twins: &mut [&mut Assessed]) {
+        let Some(usual) = self.usual(twins.iter().map(|twin| twin.figure)) else { return };
+        for twin in twins {
+            if let Some(severity) = self.severity(twin.test.unit(), twin.figure, usual) {
+                (twin.twins, twin.slow) = (Some(usual), twin.slow.max(Some(severity)));
+            }
+        }
+    }
+
     pub fn severity(&self, unit: Unit, figure: f64, usual: f64) -> Option<Severity> {
         let limits = [(self.fail, Severity::Fail), (self.warn, Severity::Warn)];
         limits.into_iter().find(|&(limit, _)| loss(unit, figure, usual) > limit).map(|(_, severity)| severity)
@@ -80,7 +96,7 @@ pub fn allowed_loss(figures: impl Iterator<Item = f64>, usual: f64) -> f64 {
 
 /// Marks those of one test's identical paths that are slower than the rest. Only a `live` figure can be retested, so a
 /// pasted one gets more room.
-pub fn compare_twins(twins: Vec<&mut Assessed>, live: bool) {
+pub fn compare_twins(mut twins: Vec<&mut Assessed>, live: bool) {
     let figures = twins.iter().map(|twin| twin.figure);
     let (Some(usual), Some(first)) = (TWINS.usual(figures.clone()), twins.first()) else { return };
     let peers = match first.class() {
@@ -91,9 +107,5 @@ pub fn compare_twins(twins: Vec<&mut Assessed>, live: bool) {
         }
         _ => TWINS,
     };
-    for twin in twins {
-        if let Some(severity) = peers.severity(twin.test.unit(), twin.figure, usual) {
-            (twin.twins, twin.slow) = (Some(usual), twin.slow.or(Some(severity)));
-        }
-    }
+    peers.mark(&mut twins);
 }

@@ -3,7 +3,7 @@
 use itertools::Itertools;
 
 use super::floors::Floors;
-use super::{Class, Links, Measurement, NvLinks, NvlinkTraffic, Relevance, measurement};
+use super::{Class, Links, Measurement, NvLinks, NvlinkTraffic, Relevance, measurement, soak};
 use crate::model::{GpuIndex, Node, Request, Severity};
 use crate::text::rate;
 
@@ -71,6 +71,8 @@ pub struct Assessed<'a> {
     pub expectation: Option<Expectation>,
     /// What identical parts reach, if this one is well below them.
     pub twins: Option<f64>,
+    /// What it reached at the start of a soak, if it has fallen well below that.
+    pub at_start: Option<f64>,
     pub slow: Option<Severity>,
     pub too_fast: bool,
     /// It is in doubt, and must be measured again before it counts.
@@ -94,9 +96,11 @@ impl Assessed<'_> {
     pub fn describe(&self) -> String {
         let against = self.expectation.iter().map(|expected| expected.describe(self.figure));
         let beside = self.twins.map(|twins| format!("where identical parts reach {}", rate(twins)));
-        let by_policy = self.slow == Some(Severity::Fail) && self.expectation.is_none();
+        let by_policy =
+            self.slow == Some(Severity::Fail) && self.expectation.is_none() && self.twins.or(self.at_start).is_none();
+        let earlier = self.at_start.map(|start| format!("down from {} at the soak's start", rate(start)));
         let own = [format!("{} {}", rate(self.figure), self.test.unit())].into_iter().chain(against);
-        own.chain(by_policy.then(|| "under the policy's floor".into())).chain(beside).join(", ")
+        own.chain(by_policy.then(|| "under the policy's floor".into())).chain(beside).chain(earlier).join(", ")
     }
 }
 
@@ -125,14 +129,34 @@ impl<'a> Speed<'a> {
 
     fn assess_all(&self, measurements: impl Iterator<Item = Measurement<'a>>) -> Vec<Assessed<'a>> {
         let unjudged = |measurement: Measurement<'a>| {
-            let (figure, expectation, twins, slow) = (measurement.value?, None, None, None);
-            Some(Assessed { measurement, figure, expectation, twins, slow, too_fast: false, needs_retest: false })
+            let (figure, (expectation, twins, at_start, slow)) = (measurement.value?, Default::default());
+            Some(Assessed {
+                measurement,
+                figure,
+                expectation,
+                twins,
+                at_start,
+                slow,
+                too_fast: false,
+                needs_retest: false,
+            })
         };
         let mut all = measurements.filter_map(unjudged).collect_vec();
-        for of_a_kind in all.chunk_by_mut(|a, b| a.kind() == b.kind()) {
-            (of_a_kind[0].kind().analysis().assess)(self, of_a_kind);
+        let group = |it: &Assessed| (it.kind() as usize, it.conditions.at_full_power);
+        all.sort_by_key(group);
+        for alike in all.chunk_by_mut(|a, b| group(a) == group(b)) {
+            let kind = alike[0].kind();
+            (kind.analysis().assess)(self, alike);
+            if alike[0].conditions.at_full_power && kind.is_traffic() {
+                soak::reassess(self, alike);
+            }
         }
         all
+    }
+
+    /// A policy's floor in GB/s holds even where no rate of the hardware is known.
+    pub fn site_floor_severity(&self, it: &Assessed) -> Option<Severity> {
+        self.request.floor(it.test.path())?.gbps.filter(|&floor| it.figure < floor).map(|_| Severity::Fail)
     }
 
     pub fn over_nvlink(&self, traffic: NvlinkTraffic, links: NvLinks) -> Option<Expectation> {

@@ -1,7 +1,8 @@
 //! What the commands that look at this machine share: their flags, signals, progress and output.
 
+use std::io::Write;
 use std::path::PathBuf;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use indicatif::ProgressBar;
@@ -17,6 +18,8 @@ use crate::supervise::{self, Observer, Program, Supervisor};
 use crate::{rules, sys};
 
 const PROBE_TIMEOUT_S: f64 = 180.0;
+/// How often a soak's progress gets a line of its own, where there is no terminal to draw on.
+const PROGRESS_LINE_INTERVAL: Duration = Duration::from_secs(60);
 
 #[derive(clap::Args)]
 pub struct LiveFlags {
@@ -110,6 +113,7 @@ pub struct Console {
     pub output: Output,
     pub hook: bool,
     progress: ProgressBar,
+    last_progress_line: Instant,
 }
 
 impl Observer for Console {
@@ -117,6 +121,16 @@ impl Observer for Console {
         if !self.progress.is_hidden() {
             self.progress.enable_steady_tick(Duration::from_millis(100));
             self.progress.set_message(redaction::text(&round.first().map(plan::Task::describe).unwrap_or_default()));
+        }
+    }
+
+    fn soak_goes_on(&mut self, progress: &str) {
+        if !self.progress.is_hidden() {
+            self.progress.set_message(progress.to_owned());
+        } else if !self.hook && self.last_progress_line.elapsed() >= PROGRESS_LINE_INTERVAL {
+            self.last_progress_line = Instant::now();
+            // A closed pipe must not end the soak.
+            drop(writeln!(redaction::Stderr, "{progress}"));
         }
     }
 
@@ -151,7 +165,11 @@ pub fn start(command: Command, request: Request, output: Output, hook: bool) -> 
     // It draws only on a terminal, and would tear log lines.
     let progress =
         if tracing::enabled!(tracing::Level::DEBUG) { ProgressBar::hidden() } else { ProgressBar::new_spinner() };
-    Ok(Session::new(super::new_bundle(command, request), supervisor, Console { output, hook, progress }))
+    Ok(Session::new(
+        super::new_bundle(command, request),
+        supervisor,
+        Console { output, hook, progress, last_progress_line: started },
+    ))
 }
 
 /// Judges the run, and writes its result.

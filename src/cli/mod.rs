@@ -9,6 +9,7 @@ mod explain;
 mod files;
 mod flags;
 mod fleet;
+mod gpu;
 mod job;
 mod live;
 mod man;
@@ -53,6 +54,7 @@ pub struct Cli {
 enum Subcommand {
     Run(run::Args),
     Probe(probe::Args),
+    Gpu(gpu::Args),
     P2p(p2p::Args),
     Rdma(rdma::Args),
     Nccl(nccl::Args),
@@ -109,6 +111,7 @@ fn dispatch(command: Subcommand) -> Result<Exit> {
     match command {
         Subcommand::Run(args) => run::run(args),
         Subcommand::Probe(args) => probe::run(args),
+        Subcommand::Gpu(args) => gpu::run(args),
         Subcommand::P2p(args) => p2p::run(args),
         Subcommand::Rdma(args) => rdma::run(args),
         Subcommand::Nccl(args) => nccl::run(args),

@@ -5,7 +5,7 @@ use super::Exit;
 use super::live::{LiveFlags, positive_seconds};
 use crate::model::{Command, Request, Stage};
 
-/// Probe, run checked copies, RDMA and collectives, isolate any fault, and give a verdict
+/// Probe, test each GPU, run checked copies, RDMA and collectives, isolate any fault, and give a verdict
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  fabcheck run --expect-gpus 8 --out node.json")]
 pub struct Args {
@@ -23,10 +23,9 @@ pub struct StageFlags {
     /// Leave a stage out; repeatable
     #[arg(long, value_name = "STAGE", value_delimiter = ',')]
     skip: Vec<Stage>,
-    /// Keep checked traffic on all links at once for this long
-    #[arg(long, value_name = "T", value_parser = positive_seconds)]
-    soak: Option<f64>,
-    /// Test GPUs that another process is using
+    #[command(flatten)]
+    soak: SoakFlags,
+    /// Test GPUs that another process is using. Their memory is not tested
     #[arg(long)]
     force: bool,
     /// For testing: run this many NCCL ranks on each GPU. Their speed is not judged
@@ -34,13 +33,28 @@ pub struct StageFlags {
     ranks_per_gpu: Option<u32>,
 }
 
+#[derive(clap::Args, Clone, Copy)]
+pub struct SoakFlags {
+    /// Keep the GPUs at full power for this long, with checked arithmetic, memory and any traffic
+    #[arg(long, value_name = "T", value_parser = positive_seconds)]
+    pub soak: Option<f64>,
+    /// With --soak: switch all GPUs between idle and full power in step. This can trip a weak power supply or breaker
+    #[arg(long, requires = "soak")]
+    pub pulse: bool,
+}
+
 impl StageFlags {
     pub fn request(&self) -> Result<Request> {
         let (skipped, stages): (Vec<_>, Vec<_>) =
             Stage::value_variants().iter().copied().partition(|stage| self.skip.contains(stage));
-        ensure!(self.soak.is_none() || stages.contains(&Stage::P2p), "--soak runs copies, which --skip p2p leaves out");
-        let Self { soak: soak_s, force, ranks_per_gpu, .. } = *self;
-        Ok(Request { stages, skipped, soak_s, force, ranks_per_gpu, ..Request::default() })
+        let Self { soak: SoakFlags { soak: soak_s, pulse }, force, ranks_per_gpu, .. } = *self;
+        let [loads, copies] = [Stage::Gpu, Stage::P2p].map(|stage| stages.contains(&stage));
+        ensure!(
+            soak_s.is_none() || loads || copies,
+            "--soak needs the gpu stage or the p2p stage, and --skip leaves out both"
+        );
+        ensure!(!pulse || loads, "--pulse needs the gpu stage, which --skip gpu leaves out");
+        Ok(Request { stages, skipped, soak_s, pulse, force, ranks_per_gpu, ..Request::default() })
     }
 }
 

@@ -11,6 +11,7 @@ pub enum Command {
     #[default]
     Run,
     Probe,
+    Gpu,
     P2p,
     Rdma,
     Nccl,

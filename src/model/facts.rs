@@ -127,6 +127,7 @@ facts! {
     concurrent_runs: ConcurrentRun,
     /// Samples from before, under and after load.
     gpu_states: GpuState,
+    telemetry: Telemetry,
     pair_links: PairLink,
     peer_access: PeerAccess,
     pci: PciDevice,
@@ -152,6 +153,8 @@ facts! {
     latencies: Latency(Latency),
     collectives: Collective(CollectiveResult),
     rdma: Rdma(RdmaResult),
+    memory: Memory(MemoryResult),
+    arithmetic: Arithmetic(ArithmeticResult),
 }
 
 /// A source that could not be read, so that its check is skipped with a reason.

@@ -65,6 +65,9 @@ pub enum TrafficPath {
     Net,
     /// An adapter itself, with its PCIe path and without its cable.
     Nic,
+    /// A GPU's own memory, as its kernels write and read it.
+    Memory,
+    Compute,
     #[serde(other)]
     Unknown,
 }

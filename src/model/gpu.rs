@@ -18,6 +18,10 @@ pub struct Gpu {
     /// Major times ten plus minor: 90 for Hopper.
     pub compute_capability: Option<u32>,
     pub memory_bytes: Option<u64>,
+    /// The memory bus's width times twice its highest clock.
+    pub memory_gbps: Option<f64>,
+    pub memory_bus_bits: Option<u32>,
+    pub power_limit_w: Option<f64>,
     pub numa_node: Option<u32>,
     /// The best link that the GPU and its slot allow together, according to NVML.
     pub pcie_max: Option<PcieLink>,
@@ -86,6 +90,7 @@ pub struct GpuState {
     /// NVML's recovery action; 0 is none.
     pub recovery_action: Option<u32>,
     pub compute_processes: Option<u32>,
+    pub graphics_processes: Option<u32>,
     /// Without what the driver reserves for itself.
     pub used_memory_bytes: Option<u64>,
     /// Set if the GPU stopped answering.
@@ -162,6 +167,11 @@ impl FabricState {
 #[serde(default)]
 pub struct MemoryHealth {
     pub volatile_uncorrected: Option<u64>,
+    pub volatile_corrected: Option<u64>,
+    /// Those of the two totals above that were in caches, registers or shared memory.
+    pub sram_uncorrected: Option<u64>,
+    pub sram_corrected: Option<u64>,
+    pub remapped_corrected: Option<u64>,
     pub remapped_uncorrected: Option<u64>,
     pub remap_pending: Option<bool>,
     pub remap_failed: Option<bool>,

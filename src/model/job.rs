@@ -9,6 +9,8 @@ use super::*;
 #[derive(strum::Display, clap::ValueEnum)]
 #[strum(serialize_all = "kebab-case")]
 pub enum Stage {
+    /// Each GPU's memory and arithmetic
+    Gpu,
     /// Host, local and peer copies
     P2p,
     /// RDMA through each adapter
@@ -26,6 +28,7 @@ impl Stage {
     /// Names the traffic that the stage runs. `None` if it has none of its own.
     pub fn traffic(self) -> Option<&'static str> {
         match self {
+            Self::Gpu => Some("GPU tests"),
             Self::P2p => Some("copies"),
             Self::Rdma => Some("RDMA transfers"),
             Self::Nccl => Some("collectives"),
@@ -43,6 +46,7 @@ pub enum Job {
     },
     /// Starts the CUDA driver and lists its devices. Makes no context.
     Enumerate,
+    Gpu(GpuJob),
     Copy(CopyJob),
     Rdma(RdmaJob),
     Collective(CollectiveJob),
@@ -56,6 +60,7 @@ impl Job {
     /// The stage whose traffic this is. `None` if it moves none.
     pub fn stage(&self) -> Option<Stage> {
         match self {
+            Self::Gpu(_) => Some(Stage::Gpu),
             Self::Copy(_) => Some(Stage::P2p),
             Self::Rdma(_) => Some(Stage::Rdma),
             Self::Collective(_) => Some(Stage::Nccl),
@@ -65,6 +70,7 @@ impl Job {
 
     pub fn gpus(&self) -> &[GpuIndex] {
         match self {
+            Self::Gpu(job) => &job.gpus,
             Self::Copy(job) => &job.gpus,
             Self::Rdma(job) => &job.gpus,
             Self::Collective(job) => &job.gpus,
@@ -76,6 +82,8 @@ impl Job {
         match self {
             Self::Probe { .. } => "status",
             Self::Enumerate => "CUDA start-up",
+            Self::Gpu(GpuJob { soak: Some(_), .. }) => "everything at full power",
+            Self::Gpu(_) => "memory and arithmetic",
             Self::Copy(_) => "copies",
             Self::Rdma(_) => "RDMA transfers",
             Self::Collective(_) => "collectives",
@@ -87,6 +95,22 @@ impl Job {
         if let Self::Collective(job) = self { Some(job) } else { None }
     }
 
+    pub fn soak(&self) -> Option<&Soak> {
+        if let Self::Gpu(job) = self { job.soak.as_ref() } else { None }
+    }
+
+    /// Drops the lists of transfers, which a bundle's results repeat.
+    pub fn forget_transfers(&mut self) {
+        let (copies, rdma) = match self {
+            Self::Gpu(GpuJob { soak: Some(soak), .. }) => (soak.copies.as_mut(), soak.rdma.as_mut()),
+            Self::Copy(job) => (Some(job), None),
+            Self::Rdma(job) => (None, Some(job)),
+            Self::Gpu(_) | Self::Collective(_) | Self::Probe { .. } | Self::Enumerate | Self::Unknown => (None, None),
+        };
+        copies.into_iter().for_each(|job| (job.batches, job.latencies) = Default::default());
+        rdma.into_iter().for_each(|job| job.batches.clear());
+    }
+
     pub fn is_probe(&self) -> bool {
         matches!(self, Self::Probe { .. })
     }
@@ -96,7 +120,7 @@ impl Job {
         match self {
             Self::Rdma(job) => job.side.map(|side| side.group),
             Self::Collective(job) => job.span.as_ref().map(|span| span.group),
-            Self::Copy(_) | Self::Probe { .. } | Self::Enumerate | Self::Unknown => None,
+            Self::Gpu(_) | Self::Copy(_) | Self::Probe { .. } | Self::Enumerate | Self::Unknown => None,
         }
     }
 

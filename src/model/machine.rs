@@ -67,6 +67,7 @@ impl Library {
     pub const CUDA: &str = "libcuda";
     pub const NVML: &str = "libnvidia-ml";
     pub const NCCL: &str = "libnccl";
+    pub const CUBLAS: &str = "libcublasLt";
     pub const VERBS: &str = "libibverbs";
 }
 
@@ -79,6 +80,7 @@ pub enum Api {
     Cuda,
     Nccl,
     Verbs,
+    Cublas,
     #[default]
     #[serde(other)]
     Other,

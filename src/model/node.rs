@@ -84,6 +84,15 @@ impl Node {
         }) || self.facts.concurrent_runs.iter().any(|other| other.gpu == gpu.into())
     }
 
+    /// Whether another process may need the GPU's memory. That includes a desktop, which does not make the GPU busy.
+    pub fn shares_memory_of(&self, gpu: GpuIndex) -> bool {
+        const MORE_THAN_AN_IDLE_X_SERVER_USES: u64 = 64 << 20;
+        let has_a_desktop = |state: &Sourced<GpuState>| {
+            state.graphics_processes > Some(0) && state.used_memory_bytes > Some(MORE_THAN_AN_IDLE_X_SERVER_USES)
+        };
+        self.is_busy(gpu) || self.facts.states_of(gpu).next().is_some_and(has_a_desktop)
+    }
+
     pub fn collectives_of(&self, attempt: usize) -> impl Iterator<Item = &Sourced<CollectiveResult>> + Clone {
         self.facts.collectives.iter().filter(move |result| result.origin == Origin::Attempt(attempt))
     }

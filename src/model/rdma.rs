@@ -173,6 +173,12 @@ pub struct RdmaResult {
     pub counter_rises: BTreeMap<String, u64>,
 }
 
+impl RdmaResult {
+    pub fn was_tried(&self) -> bool {
+        !self.samples.is_empty() || self.failure.is_some()
+    }
+}
+
 impl fmt::Display for RdmaResult {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let what = if self.operation == RdmaOperation::Read { "reads" } else { "writes" };

@@ -50,6 +50,9 @@ pub struct Request {
     /// Kernel log errors older than this only inform.
     pub since_s: Option<f64>,
     pub soak_s: Option<f64>,
+    /// `--pulse`: the soak switches all GPUs between idle and full power.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub pulse: bool,
     /// `rdma --wire`: also send between this node's adapters.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub wire: bool,
@@ -77,7 +80,16 @@ impl Request {
 
     /// Whether it asks for traffic that cannot run without a GPU.
     pub fn needs_gpus(&self) -> bool {
-        self.wants(Stage::P2p) || self.wants(Stage::Nccl)
+        self.wants(Stage::P2p) || self.wants(Stage::Nccl) || self.wants_products()
+    }
+
+    /// Whether the GPU stage was asked for by name or for a soak. Only then is the time to load cuBLASLt spent.
+    pub fn wants_products(&self) -> bool {
+        self.wants_only(Stage::Gpu) || self.soaks_at_full_power()
+    }
+
+    pub fn soaks_at_full_power(&self) -> bool {
+        self.soak_s.is_some() && self.wants(Stage::Gpu)
     }
 
     /// The stages that the release which made this whole run did not have yet.

@@ -9,6 +9,8 @@ pub enum RuleId {
     AcsRedirect,
     CollectiveMismatch,
     CollectiveTimeout,
+    ComputeError,
+    ComputeSlow,
     ConfigDrift,
     DataCorruption,
     DriverHang,

@@ -39,6 +39,11 @@ pub enum Test {
         /// All adapters run at once. The figure is their mean.
         all_at_once: bool,
     },
+    Memory,
+    Arithmetic {
+        format: NumberFormat,
+        workload: Workload,
+    },
     #[default]
     #[serde(other)]
     Unknown,
@@ -50,21 +55,24 @@ pub enum Unit {
     Gbps,
     #[strum(to_string = "ns")]
     Ns,
+    #[strum(to_string = "TFLOP/s")]
+    Tflops,
 }
 
 impl Unit {
     pub fn higher_is_better(self) -> bool {
         match self {
-            Self::Gbps => true,
+            Self::Gbps | Self::Tflops => true,
             Self::Ns => false,
         }
     }
 
-    /// Converts a value to bytes a second or to seconds.
+    /// Converts a value to bytes a second, seconds or operations a second.
     pub fn to_base(self, value: f64) -> f64 {
         match self {
             Self::Gbps => (value * 1e9).round(),
             Self::Ns => value.round() / 1e9,
+            Self::Tflops => (value * 1e12).round(),
         }
     }
 
@@ -123,6 +131,9 @@ impl Test {
             Self::Rdma { path, operation: RdmaOperation::Latency, .. } => (path, Unit::Ns, Shape::OneWay, Unsteady),
             Self::Rdma { path, all_at_once: true, .. } => (path, Unit::Gbps, Shape::Pooled, Steady),
             Self::Rdma { path, .. } => (path, Unit::Gbps, Shape::OneWay, Steady),
+            Self::Memory => (TrafficPath::Memory, Unit::Gbps, Shape::OneWay, Steady),
+            // A burst of a few milliseconds runs at whichever clock the GPU's temperature allows just then.
+            Self::Arithmetic { .. } => (TrafficPath::Compute, Unit::Tflops, Shape::OneWay, Unsteady),
             Self::Unknown => (TrafficPath::Unknown, Unit::Gbps, Shape::Group, Untimed),
         };
         Traits { path, unit, shape, repeatability }
@@ -151,6 +162,13 @@ impl Test {
                 ("rdma_bytes_per_second", "The median speed of RDMA transfers that had their links to themselves."),
                 vec![("direction", operation.to_string()), ("memory", if gpu_memory { "gpu" } else { "host" }.into())],
             ),
+            Self::Memory => {
+                (("memory_bytes_per_second", "The median speed of writing and checking a GPU's memory."), Vec::new())
+            }
+            Self::Arithmetic { format, workload } => (
+                ("arithmetic_operations_per_second", "The median rate of checked tensor arithmetic."),
+                vec![("format", format.to_string()), ("workload", workload.to_string())],
+            ),
             Self::AllGpus { .. } | Self::Collective { bytes: None, .. } | Self::Rdma { .. } | Self::Unknown => {
                 return None;
             }
@@ -160,6 +178,7 @@ impl Test {
     pub fn stage(self) -> Stage {
         match self {
             Self::Copy { .. } | Self::AllGpus { .. } | Self::Latency { .. } => Stage::P2p,
+            Self::Memory | Self::Arithmetic { .. } => Stage::Gpu,
             Self::Rdma { .. } => Stage::Rdma,
             Self::Collective { .. } => Stage::Nccl,
             Self::Unknown => Stage::Unknown,
@@ -221,6 +240,10 @@ impl fmt::Display for Test {
                     if all_at_once { ", all at once" } else { "" }
                 )
             }
+            Self::Memory => f.write_str("memory test"),
+            Self::Arithmetic { format, workload: Workload::Products } => write!(f, "{format} products (cuBLASLt)"),
+            Self::Arithmetic { format, workload: Workload::Load } => write!(f, "{format} tensor load"),
+            Self::Arithmetic { format, .. } => write!(f, "{format} checks"),
             Self::Unknown => f.write_str("a test of a later release"),
         }
     }

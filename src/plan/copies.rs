@@ -7,8 +7,8 @@ use itertools::Itertools;
 use super::{Retests, Round, Task, gives_up, rounds_apart};
 use crate::analysis::{Hop, Links, Measurement, measurement, touches, tournament, usable};
 use crate::model::{
-    Batch, Concurrency, CopyJob, Direction, Engine, GpuIndex, Job, Node, Part, Purpose, Request, Route, TestKind,
-    TestResult, Transfer,
+    Attempt, Batch, Concurrency, CopyJob, Direction, Engine, GpuIndex, Job, Node, Part, Purpose, Request, Route,
+    TestKind, TestResult, Transfer,
 };
 
 const ONE_WAY: [(Direction, Engine); 4] = [
@@ -18,29 +18,29 @@ const ONE_WAY: [(Direction, Engine); 4] = [
     (Direction::Write, Engine::Sm),
 ];
 
+fn attempts(node: &Node) -> impl Iterator<Item = &Attempt> {
+    node.attempts.iter().filter(|attempt| matches!(attempt.job, Job::Copy(_)) && attempt.purpose != Purpose::Canary)
+}
+
 pub fn next(request: &Request, node: &Node, usable: &[GpuIndex], retests: &Retests) -> Option<Round> {
-    let attempts = || {
-        node.attempts.iter().filter(|attempt| matches!(attempt.job, Job::Copy(_)) && attempt.purpose != Purpose::Canary)
-    };
-    if gives_up(attempts()) {
-        return None;
-    }
-    let broken = usable::broken_by_copies(node);
-    let gpus = usable.iter().copied().filter(|&gpu| !broken.iter().any(|part| part.covers(&Part::gpu(gpu)))).collect();
-    let planner = Planner { links: Links::new(&node.facts), node, gpus, broken };
-    let finished = |purpose| attempts().filter(|attempt| attempt.purpose == purpose && attempt.finished()).count();
+    let planner = Planner::new(node, usable)?;
+    let finished = |purpose| attempts(node).filter(|attempt| attempt.purpose == purpose && attempt.finished()).count();
+    // A soak at full power is an attempt of its own, after all stages' short tests.
+    let soak_s = request.soak_s.filter(|_| !request.soaks_at_full_power());
     let (purpose, job) = if finished(Purpose::Measure) == 0 {
         (Purpose::Measure, planner.matrices())
     } else if let Some(job) = planner.retest(retests).filter(|_| finished(Purpose::Retest) < 3) {
         (Purpose::Retest, job)
-    } else if finished(Purpose::Sustain)
-        < 1 + usize::from(request.soak_s.is_none() && retests.is_pool_due(TestKind::Copy))
-    {
-        (Purpose::Sustain, planner.all_at_once(request.soak_s))
+    } else if finished(Purpose::Sustain) < 1 + usize::from(soak_s.is_none() && retests.is_pool_due(TestKind::Copy)) {
+        (Purpose::Sustain, planner.all_at_once(soak_s))
     } else {
         return None;
     };
-    (!planner.gpus.is_empty()).then(|| vec![Task::new(purpose, Job::Copy(job))])
+    Some(vec![Task::new(purpose, Job::Copy(job))])
+}
+
+pub fn in_a_soak(node: &Node, gpus: &[GpuIndex], duration_s: f64) -> Option<CopyJob> {
+    Planner::new(node, gpus).map(|planner| planner.all_at_once(Some(duration_s)))
 }
 
 pub fn canary(gpu: GpuIndex) -> Job {
@@ -67,7 +67,20 @@ struct Planner<'a> {
     broken: Vec<Part>,
 }
 
-impl Planner<'_> {
+impl<'a> Planner<'a> {
+    /// `None` if the stage has given up, or has no GPU left.
+    fn new(node: &'a Node, usable: &[GpuIndex]) -> Option<Self> {
+        let broken = usable::broken_by_copies(node);
+        let is_sound = |&gpu: &GpuIndex| !broken.iter().any(|part| part.covers(&Part::gpu(gpu)));
+        let gpus = usable.iter().copied().filter(is_sound).collect_vec();
+        (!gpus.is_empty() && !gives_up(attempts(node))).then(|| Self {
+            links: Links::new(&node.facts),
+            node,
+            gpus,
+            broken,
+        })
+    }
+
     fn allows(&self, route: Route) -> bool {
         route.gpus().all(|gpu| self.gpus.contains(&gpu))
             && !self.broken.iter().any(|part| touches(part, &route.parts()))

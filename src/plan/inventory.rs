@@ -19,7 +19,7 @@ pub fn next(request: &Request, node: &Node) -> Option<Round> {
     task.or_else(|| start_cuda_again(node)).map(|task| vec![task])
 }
 
-/// The RDMA stage alone needs CUDA only if the probe found both GPUs and adapters.
+/// Without copies and collectives, CUDA is needed only if the probe found GPUs for the other stages to use.
 fn start_cuda_late(request: &Request, node: &Node) -> Option<Task> {
     let is_needed = !node.facts.gpus.is_empty() && takes_traffic(request, &node.facts);
     (is_needed && attempts_of(node, &Job::Enumerate).is_empty()).then(|| Task::new(Purpose::Measure, Job::Enumerate))

@@ -4,11 +4,13 @@
 pub mod cluster;
 mod collectives;
 mod copies;
+mod gpu;
 pub mod inventory;
 pub(crate) mod offer;
 mod pairing;
 mod rdma;
 mod retests;
+mod soak;
 pub(crate) mod wires;
 
 use std::collections::BTreeSet;
@@ -44,7 +46,7 @@ impl Task {
     /// Whether it may run in the worker that already has its contexts. Reruns after a failure may not.
     pub fn reuses_the_worker(&self) -> bool {
         match &self.job {
-            Job::Enumerate => true,
+            Job::Enumerate | Job::Gpu(_) => true,
             Job::Copy(_) => self.purpose != Purpose::Canary,
             Job::Rdma(job) => job.side.is_none(),
             Job::Collective(job) => {
@@ -88,12 +90,17 @@ fn traffic(bundle: &Bundle, node: &Node, gpus: &[GpuIndex]) -> Option<Round> {
         return None;
     }
     let (request, retests) = (&bundle.request, &Retests::new(bundle, node));
-    request.stages.iter().find_map(|stage| match stage {
+    let next_of = |stage: &Stage| match stage {
+        Stage::Gpu => gpu::next(request, node, gpus, retests),
         Stage::P2p => copies::next(request, node, gpus, retests),
         Stage::Rdma => rdma::next(request, node, retests),
         Stage::Nccl => collectives::next(request, node, gpus, retests),
         Stage::Isolate | Stage::Unknown => None,
-    })
+    };
+    // The soak uses the buffers and connections of the earlier stages, which are given up for NCCL.
+    let (earlier, later): (Vec<_>, Vec<_>) = request.stages.iter().partition(|&&stage| stage < Stage::Nccl);
+    let soak = || soak::next(request, node, gpus);
+    earlier.into_iter().find_map(next_of).or_else(soak).or_else(|| later.into_iter().find_map(next_of))
 }
 
 /// After a worker on them was killed, each GPU must show that it still works alone.

@@ -29,12 +29,22 @@ pub fn next(request: &Request, node: &Node, retests: &Retests) -> Option<Round> 
         (Purpose::Retest, &|| planner.retest(retests)),
         (Purpose::Sustain, &|| {
             let is_due = pooled < 1 + usize::from(retests.is_pool_due(TestKind::Rdma));
-            planner.all_at_once().filter(|_| is_due).into_iter().collect()
+            Some(planner.all_at_once(Concurrency::AllGpus))
+                .filter(|batch| is_due && batch.routes.len() > 1)
+                .into_iter()
+                .collect()
         }),
         (Purpose::Measure, &|| if request.wire { planner.wire() } else { Vec::new() }),
     ];
     let (purpose, batches) = stages.iter().map(|(purpose, plan)| (*purpose, plan())).find(|it| !it.1.is_empty())?;
     Some(vec![Task::new(purpose, Job::Rdma(job(request, &node.facts, batches)))])
+}
+
+/// All adapters at once, in loopback. `None` if none has worked.
+pub fn in_a_soak(request: &Request, node: &Node) -> Option<RdmaJob> {
+    let planner = Planner { speed: Speed::new(request, node), broken: broken_adapters(node) };
+    let batch = planner.all_at_once(Concurrency::Sustained);
+    (!batch.routes.is_empty()).then(|| job(request, &node.facts, vec![batch]))
 }
 
 pub fn job(request: &Request, facts: &Facts, batches: Vec<RdmaBatch>) -> RdmaJob {
@@ -110,13 +120,13 @@ impl Planner<'_> {
     }
 
     /// Jobs use GPU memory, so the ports that can reach it run with it.
-    fn all_at_once(&self) -> Option<RdmaBatch> {
+    fn all_at_once(&self, concurrency: Concurrency) -> RdmaBatch {
         let with_links = self.loopbacks().into_iter().filter(|(host, _)| self.path(&host.from, None).is_some());
         let (on_host, on_gpus): (Vec<_>, Vec<_>) = with_links.unzip();
         let on_gpus = on_gpus.into_iter().flatten().filter(|route| self.worked(route)).collect_vec();
         let routes =
             if on_gpus.is_empty() { on_host.into_iter().filter(|it| self.worked(it)).collect() } else { on_gpus };
-        (routes.len() > 1).then_some(RdmaBatch { routes, concurrency: Concurrency::AllGpus, small_only: false })
+        RdmaBatch { routes, concurrency, small_only: false }
     }
 
     /// Pairs the ports until each is good or convicted. One that reached nobody then tries all the others at once, since

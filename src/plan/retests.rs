@@ -36,7 +36,7 @@ impl<'a> Retests<'a> {
 
     /// Whether the kind's test of all paths at once must run again. It need not if a path is also slow alone.
     pub fn is_pool_due(&self, kind: TestKind) -> bool {
-        let of_kind = self.assessed.iter().filter(|it| it.kind() == kind);
+        let of_kind = self.assessed.iter().filter(|it| it.kind() == kind && !it.conditions.at_full_power);
         let is_pooled = |it: &Assessed| it.test.shape() == Shape::Pooled;
         of_kind.clone().any(|it| is_pooled(it) && self.regressed.iter().any(|series| series.test == it.test))
             || of_kind.filter(|it| it.slow.is_some()).map(is_pooled).all_equal_value() == Ok(true)

@@ -5,10 +5,12 @@ use std::collections::BTreeMap;
 
 use itertools::Itertools;
 
+use super::gpu::{compute_error, memory_test};
 use super::{policy, repair_steps};
 use crate::analysis::{Measurement, Relevance, measurement};
 use crate::model::{
-    Action, Bundle, CheckResult, Command, Finding, Identity, Node, Part, RuleId, Severity, Status, TestKind, Verdict,
+    Action, Bundle, CheckResult, CheckStatus, Command, Finding, Identity, Node, Part, RuleId, Severity, Status,
+    TestKind, Verdict,
 };
 
 /// Orders the findings and sets the bundle's verdict, parts and checks from them.
@@ -24,14 +26,14 @@ pub fn conclude(bundle: &mut Bundle, mut findings: Vec<Finding>, checks: Vec<Che
     findings.sort_by_cached_key(|finding| {
         (
             Reverse(finding.severity),
-            finding.rule != RuleId::DataCorruption,
+            ![RuleId::DataCorruption, RuleId::ComputeError].contains(&finding.rule),
             super::all().position(|rule| rule.id == finding.rule),
         )
     });
     let status = findings.first().map_or(Status::Pass, |worst| worst.severity.into());
     let ran = bundle.nodes.iter().map(kinds_run).collect_vec();
     let traffic = ran.iter().any(|kinds| kinds.contains(&TestKind::Copy) && kinds.contains(&TestKind::Collective));
-    let summary = summary(bundle, &findings, &ran.concat());
+    let summary = summary(bundle, &findings, &checks, &ran.concat());
     bundle.verdict = Verdict { status, action: action(&findings), traffic, summary, suspects: suspects(&findings) };
     bundle.parts = identities(bundle, &findings);
     bundle.findings = findings;
@@ -43,7 +45,7 @@ fn kinds_run(node: &Node) -> Vec<TestKind> {
     let all = measurement::of_node(node);
     // A route that could not be set up has a result, and moved nothing.
     let ran = all.iter().filter(|it| it.relevance != Relevance::Canary && (it.value.is_some() || it.wrong.is_some()));
-    ran.map(Measurement::kind).dedup().collect()
+    ran.map(Measurement::kind).filter(|kind| kind.is_traffic()).dedup().collect()
 }
 
 fn crossed_a_cable(bundle: &Bundle) -> bool {
@@ -66,6 +68,19 @@ fn describe_traffic(ran: &[TestKind]) -> String {
         // nccl-tests' flags can turn the checks off.
         (false, true) => format!("{what} ran without a fault; no copies were run"),
     }
+}
+
+/// `None` if the stage did not run.
+fn describe_gpu_tests(bundle: &Bundle, checks: &[CheckResult]) -> Option<String> {
+    let has_passed = |name| {
+        checks.iter().filter(|it| it.name == name).map(|it| it.status).all_equal_value() == Ok(CheckStatus::Pass)
+    };
+    let text = match (has_passed(memory_test::CHECK), has_passed(compute_error::CHECK)) {
+        (true, true) => "memory and arithmetic are right",
+        (false, true) => "arithmetic is right, but not all memory was tested",
+        (_, false) => "not all GPUs were tested",
+    };
+    bundle.nodes.iter().any(|node| !node.facts.memory.is_empty()).then(|| text.into())
 }
 
 fn action(findings: &[Finding]) -> Action {
@@ -92,7 +107,7 @@ fn suspects(findings: &[Finding]) -> Vec<Part> {
     named.iter().filter(|part| !matches!(part, Part::Pair(..)) || !explained_by_a_gpu(part)).cloned().collect()
 }
 
-fn summary(bundle: &Bundle, findings: &[Finding], ran: &[TestKind]) -> String {
+fn summary(bundle: &Bundle, findings: &[Finding], checks: &[CheckResult], ran: &[TestKind]) -> String {
     let raised: Vec<_> = findings.iter().filter(|finding| finding.severity > Severity::Info).collect();
     let live = bundle.nodes.iter().any(Node::is_live);
     let has = |some: fn(&Node) -> bool| bundle.nodes.iter().any(some);
@@ -108,7 +123,10 @@ fn summary(bundle: &Bundle, findings: &[Finding], ran: &[TestKind]) -> String {
         [only] => format!("{}: {}", only.rule, only.message),
         [first, ..] => format!("{}: {} (and {} more)", first.rule, first.message, raised.len() - 1),
         [] if !live => "no fault found".into(),
-        [] => describe_traffic(ran),
+        [] => match describe_gpu_tests(bundle, checks) {
+            Some(tests) if ran.is_empty() => format!("{tests}; no traffic was run"),
+            tests => [describe_traffic(ran)].into_iter().chain(tests).join("; "),
+        },
     };
     if raised.is_empty() && ran.contains(&TestKind::Rdma) && !crossed_a_cable(bundle) {
         summary += "; loopback proves no network cable";

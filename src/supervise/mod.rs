@@ -82,7 +82,13 @@ impl Supervisor {
     }
 
     /// Runs the round's tasks side by side, and appends each to the node as an attempt, with its facts.
-    pub fn run_round(&mut self, round: Round, node: &mut Node, exchange: &mut dyn Exchange) {
+    pub fn run_round(
+        &mut self,
+        round: Round,
+        node: &mut Node,
+        exchange: &mut dyn Exchange,
+        show_progress: &mut dyn FnMut(&str),
+    ) {
         let number = node.attempts.last().map_or(0, |attempt| attempt.round + 1);
         if !round.iter().any(Task::reuses_the_worker) {
             self.pool.dismiss_resident();
@@ -98,6 +104,7 @@ impl Supervisor {
             process::wait_for_any(tasks.iter().flat_map(Running::processes), TICK);
             for task in &mut tasks {
                 task.advance(exchange);
+                task.take_progress().iter().for_each(|text| show_progress(text));
                 if self.ending().is_some() {
                     task.cut_short();
                 }

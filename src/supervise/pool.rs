@@ -10,7 +10,7 @@ use super::process::{Process, Program};
 pub enum WorkerRole {
     /// Never makes a CUDA context.
     Prober,
-    /// Runs the copies and the RDMA transfers, then single-process NCCL.
+    /// Runs the GPU tests, the copies and the RDMA transfers, then single-process NCCL.
     Resident,
 }
 

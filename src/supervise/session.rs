@@ -11,6 +11,7 @@ use crate::plan::{self, Round};
 /// Shows a run's progress, and keeps its bundle.
 pub trait Observer {
     fn round_starts(&mut self, round: &Round);
+    fn soak_goes_on(&mut self, progress: &str);
     /// Called after every round, so that even SIGKILL leaves a valid bundle, which says that it is unfinished.
     fn save(&mut self, bundle: &mut Bundle) -> Result<()>;
     /// The request turned out to be wrong, so what was saved must go.
@@ -56,7 +57,8 @@ impl<O: Observer> Session<O> {
 
     pub fn run_round(&mut self, round: Round, exchange: &mut dyn Exchange) {
         self.observer.round_starts(&round);
-        self.supervisor.run_round(round, &mut self.bundle.nodes[0], exchange);
+        self.supervisor
+            .run_round(round, &mut self.bundle.nodes[0], exchange, &mut |text| self.observer.soak_goes_on(text));
     }
 
     /// The plan may have nothing more to do only because its last round was cut short.

@@ -1,7 +1,9 @@
-//! Bindings to NVML, CUDA, NCCL, libibverbs and the few system calls that have no safe wrapper. All `unsafe` lives here.
+//! Bindings to NVML, CUDA, cuBLASLt, NCCL, libibverbs and the few system calls that have no safe wrapper. All `unsafe` lives here.
 
+pub(crate) mod cublas;
 pub mod cuda;
 mod dynamic;
+mod locate;
 pub(crate) mod nccl;
 pub(crate) mod nvml;
 pub(crate) mod process;

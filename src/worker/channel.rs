@@ -44,6 +44,10 @@ impl Channel {
         self.send(&Event::Fact(fact.into()));
     }
 
+    pub fn results_so_far(&self, facts: Vec<Fact>) {
+        self.send(&Event::ResultsSoFar(facts));
+    }
+
     pub fn receive(&self) -> Order {
         self.orders.lock().ok().and_then(|orders| orders.recv().ok()).unwrap_or_else(|| exit_now(1))
     }

@@ -1,12 +1,14 @@
-//! The CUDA driver and libnccl as one worker holds them, from job to job.
+//! The CUDA driver, libnccl and cuBLASLt as one worker holds them, from job to job.
 
 use std::collections::BTreeMap;
+use std::sync::OnceLock;
 
 use super::channel::Channel;
 use super::protocol::Assignment;
 use crate::host::without_sysroot;
-use crate::model::{Api, CudaDevice, CudaOrdinal, GpuIndex, Library, Phase, VendorError};
-use crate::sys::cuda::{self, Context, Device, Kernels, Result};
+use crate::model::{Api, CudaDevice, CudaOrdinal, GpuIndex, Library, Phase, Unavailable, VendorError};
+use crate::sys::cublas::Cublas;
+use crate::sys::cuda::{self, Context, Device, Kernels, Properties, Result};
 use crate::sys::loaded;
 use crate::sys::nccl::Nccl;
 
@@ -30,7 +32,7 @@ impl Driver {
     /// Lists CUDA's devices, without making a context.
     pub fn enumerate(&mut self, channel: &Channel) -> Result<()> {
         channel.announce("dlopen libcuda.so.1", Phase::Startup, &[]);
-        let version = Some(cuda::driver_version()?);
+        let version = Some(cuda::driver_version().map(|(major, minor)| format!("{major}.{minor}"))?);
         let path = loaded::path_of("libcuda.so").map(without_sysroot);
         channel.fact(Library { name: Library::CUDA.into(), path, version, found_by: None });
         self.start(channel)?;
@@ -73,6 +75,27 @@ impl Driver {
         self.devices[from.ordinal.0 as usize].can_access(&self.devices[to.ordinal.0 as usize])
     }
 
+    pub fn properties(&self, gpu: OpenGpu) -> Result<Properties> {
+        self.devices[gpu.ordinal.0 as usize].properties()
+    }
+
+    /// The library is large, so it loads while the GPUs start. Without a thread for that, it loads when it is needed.
+    pub fn preload_cublas(&self) {
+        drop(std::thread::Builder::new().spawn(open_cublas));
+    }
+
+    /// Records which library it is, or why there is none.
+    pub fn cublas(&self, channel: &Channel) -> Option<&'static Cublas> {
+        channel.announce("dlopen libcublasLt", Phase::Startup, &[]);
+        match open_cublas() {
+            Ok(Cublas { library, .. }) => {
+                channel.fact(Library { path: library.path.clone().map(without_sysroot), ..library.clone() })
+            }
+            Err(error) => channel.fact(Unavailable { source: Library::CUBLAS.into(), reason: error.message }),
+        }
+        open_cublas().ok()
+    }
+
     pub fn nccl(&mut self, assignment: &Assignment, channel: &Channel) -> Result<&'static Nccl> {
         if let Some(nccl) = self.nccl {
             return Ok(nccl);
@@ -80,6 +103,11 @@ impl Driver {
         channel.announce("dlopen libnccl.so.2", Phase::Startup, &[]);
         Ok(self.nccl.insert(Nccl::open(assignment.nccl_lib.as_deref())?))
     }
+}
+
+fn open_cublas() -> Result<&'static Cublas> {
+    static OPENED: OnceLock<Result<&'static Cublas>> = OnceLock::new();
+    OPENED.get_or_init(|| Cublas::open(cuda::driver_version()?.0)).clone()
 }
 
 /// CUDA_ERROR_INVALID_DEVICE.

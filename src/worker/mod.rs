@@ -4,11 +4,13 @@ pub mod channel;
 mod collective;
 mod copy;
 mod driver;
+mod gpu;
 mod numa;
 pub mod probe;
 pub mod protocol;
 mod rdma;
 mod serve;
+mod soak;
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 

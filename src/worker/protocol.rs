@@ -42,6 +42,10 @@ pub enum Event {
     /// The previous call has returned, and this one is next. Only this counts as progress.
     Call(Call),
     Fact(Fact),
+    /// These replace the job's earlier ones, so that a worker which then hangs or is ended has not lost them.
+    ResultsSoFar(Vec<Fact>),
+    /// How far a soak has come, for the user.
+    Progress(String),
     UniqueId(Vec<u8>),
     /// Traffic is flowing, and will until `Order::Release`.
     UnderLoad,

@@ -3,19 +3,23 @@
 
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use itertools::Itertools;
 use nix::sys::signal::Signal;
 
 use super::channel::Channel;
 use super::collective;
-use super::copy::Copier;
+use super::copy::{Copier, SustainedCopies};
 use super::driver::Driver;
+use super::gpu::Tester;
 use super::probe::Prober;
 use super::protocol::{Assignment, Event, Order, STARVED};
 use super::rdma::Sender;
+use super::soak::{self, FullPower, Sensors, Traffic};
 use crate::host::without_sysroot;
-use crate::model::{Job, Library, Moment, Unavailable, VendorError};
+use crate::model::{GpuJob, Job, Library, Moment, Soak, Unavailable, VendorError};
 use crate::sys::cuda;
 use crate::sys::process::exit_now;
 
@@ -23,6 +27,7 @@ use crate::sys::process::exit_now;
 struct Worker {
     prober: Prober,
     driver: Driver,
+    tester: Tester,
     copier: Copier,
     sender: Sender,
 }
@@ -80,6 +85,8 @@ impl Worker {
                 Ok(())
             }
             Job::Enumerate => self.driver.enumerate(channel),
+            Job::Gpu(job @ GpuJob { soak: Some(soak), .. }) => self.soak(job, soak, assignment, channel),
+            Job::Gpu(job) => self.tester.run(job, assignment, &mut self.driver, channel),
             Job::Copy(job) => self.copier.run(job, assignment, &mut self.driver, channel),
             Job::Rdma(job) => self.sender.run(job, assignment, &mut self.driver, channel),
             Job::Collective(job) => {
@@ -89,5 +96,20 @@ impl Worker {
             }
             Job::Unknown => Ok(()),
         }
+    }
+
+    /// The traffic gets its memory first, since the load takes all that is left.
+    fn soak(&mut self, job: &GpuJob, soak: &Soak, assignment: &Assignment, channel: &Channel) -> cuda::Result<()> {
+        let Self { driver, tester, copier, sender, .. } = self;
+        soak.copies.iter().try_for_each(|job| copier.open(job, assignment, driver, channel))?;
+        let mut rdma = soak.rdma.as_ref().map(|job| sender.sustain(job, assignment, driver, channel)).transpose()?;
+        let load = tester.start_load(job, assignment, driver, channel)?;
+        let copies = soak.copies.as_ref().map(|job| SustainedCopies::new(copier, &job.batches, driver, channel));
+        let mut copies = copies.transpose()?;
+        let traffic =
+            [copies.as_mut().map(|it| it as &mut dyn Traffic), rdma.as_mut().map(|it| it as &mut dyn Traffic)];
+        let power = FullPower { load, sensors: Sensors::open(&job.gpus, assignment, channel) };
+        let time = Duration::from_secs_f64(soak.duration_s);
+        soak::run(time, Some(power), &mut traffic.into_iter().flatten().collect_vec(), channel)
     }
 }

@@ -39,7 +39,13 @@ pub fn figure(cluster: &Cluster, trial: &Trial) -> Option<TrialSpeed> {
             let bytes = it.conditions.bytes.filter(|&bytes| bytes >= JUDGED_BYTES && it.is_current())?;
             (operation == Operation::plain(operation.collective)).then_some((operation.collective, (bytes, it.value?)))
         }
-        Test::Copy { .. } | Test::AllGpus { .. } | Test::Latency { .. } | Test::Rdma { .. } | Test::Unknown => None,
+        Test::Memory
+        | Test::Arithmetic { .. }
+        | Test::Copy { .. }
+        | Test::AllGpus { .. }
+        | Test::Latency { .. }
+        | Test::Rdma { .. }
+        | Test::Unknown => None,
     };
     let speeds = measurement::of_trial(cluster, trial).into_iter().flatten().filter_map(judged).into_group_map();
     [Collective::AllGather, Collective::ReduceScatter, Collective::AllReduce].into_iter().find_map(|collective| {

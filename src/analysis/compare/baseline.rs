@@ -55,6 +55,13 @@ pub fn compare(bundle: &Bundle, baseline: &Baseline) -> Vec<Comparison> {
         }
         comparison.only_now.retain(|test| !baseline.later_stages.contains(&test.stage()));
         comparison.only_before.retain(|test| !later_stages.contains(&test.stage()));
+        // Before the GPU stage, a soak's copies stood in place of the short ones of all GPUs at once.
+        let lacks_gpu_stage = [&baseline.later_stages, &later_stages].map(|later| later.contains(&Stage::Gpu));
+        if bundle.request.soak_s.is_some() && lacks_gpu_stage[0] != lacks_gpu_stage[1] {
+            for tests in [&mut comparison.only_before, &mut comparison.only_now] {
+                tests.retain(|test| !matches!(test, Test::AllGpus { .. }));
+            }
+        }
         comparisons.push(comparison);
     }
     if baseline.nodes.len().max(digests.len()) > 1 || bundle.cluster.is_some() {
@@ -111,6 +118,9 @@ impl Comparison {
         if !old.summarised && !new.summarised {
             self.of_figures(&old.figures, &new.figures, tolerance);
             self.of_gpudirect(old, node);
+            // The `memory` check tells of memory that was spared.
+            let is_spared = node.facts.memory.iter().any(|result| result.spared.is_some());
+            self.only_before.retain(|&test| !(is_spared && test == Test::Memory));
         }
     }
 

@@ -18,7 +18,11 @@ pub fn parts(all: &[&Shift], fallen: &BTreeSet<usize>) -> Vec<Part> {
     let parts = reduce(tested);
     match all.first().map(|shift| shift.series.test.path()) {
         // If most GPUs' host copies are equally slow, the cause is not a link between the GPUs.
-        Some(TrafficPath::Host | TrafficPath::Local) if parts.is_empty() || is_whole(&parts) => vec![Part::Config],
+        Some(TrafficPath::Host | TrafficPath::Local | TrafficPath::Memory | TrafficPath::Compute)
+            if parts.is_empty() || is_whole(&parts) =>
+        {
+            vec![Part::Config]
+        }
         _ if parts.is_empty() => vec![Part::Fabric],
         _ => parts,
     }

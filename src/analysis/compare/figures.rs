@@ -6,13 +6,15 @@ use itertools::Itertools;
 
 use crate::analysis::{Measurement, measurement};
 use crate::model::stats::{median, rounded, standard_error};
-use crate::model::{Bundle, Concurrency, Figure, Node, Series, Shape, Test, TrialKind};
+use crate::model::{Bundle, Concurrency, Figure, Node, Series, Shape, Test, TrialKind, Workload};
 
 pub fn of_node(node: &Node) -> Vec<Figure> {
     let mut by_series: BTreeMap<Series, Vec<Measurement>> = BTreeMap::new();
-    for it in
-        measurement::current(node).filter(|it| it.value.is_some() && it.conditions.concurrency != Concurrency::Unknown)
-    {
+    // A speed at full power is compared only with its twins and with its own start.
+    let comparable = measurement::current(node).filter(|it| it.value.is_some() && !it.conditions.at_full_power);
+    // Not every node has cuBLASLt, and its versions differ in speed.
+    let comparable = comparable.filter(|it| it.arithmetic().is_none_or(|it| it.workload != Workload::Products));
+    for it in comparable.filter(|it| it.conditions.concurrency != Concurrency::Unknown) {
         let endpoints = it.endpoints.iter().filter(|_| it.test.shape() != Shape::Pooled);
         by_series.entry(Series::new(it.test, endpoints, &it.conditions.variant)).or_default().push(it);
     }

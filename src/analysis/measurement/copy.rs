@@ -7,7 +7,7 @@ use itertools::Itertools;
 use super::{Analysis, Conditions, Measurement};
 use crate::analysis::{Assessed, Class, Distance, Expectation, Hop, NvlinkTraffic, Speed, outlier};
 use crate::model::{
-    Concurrency, CopyResult, Direction, GpuIndex, Origin, Severity, Stage, Test, TestKind, TestResult, TrafficPath,
+    Concurrency, CopyResult, Direction, GpuIndex, Origin, Soak, Stage, Test, TestKind, TestResult, TrafficPath,
     Transfer, stats,
 };
 use crate::text::rate;
@@ -44,9 +44,8 @@ fn assess<'a>(speed: &Speed, copies: &mut [Assessed<'a>]) {
     let flows = concurrent.map(|(link, _)| link).counts();
     let mut twins = HashMap::<_, Vec<_>>::new();
     for (result, copy) in &mut copies {
-        // A soak's median would hide a link that fades.
         if result.concurrency == Concurrency::Sustained {
-            copy.figure = stats::quantile(copy.samples.iter().copied(), 0.2).unwrap_or(copy.figure);
+            copy.figure = stats::quantile(copy.samples.iter().copied(), Soak::JUDGED_QUANTILE).unwrap_or(copy.figure);
         }
         copy.expectation = speed.expect_copy(result);
         if let Some(expected) = &mut copy.expectation {
@@ -59,7 +58,7 @@ fn assess<'a>(speed: &Speed, copies: &mut [Assessed<'a>]) {
         }
         copy.slow = match &copy.expectation {
             Some(expected) => expected.severity(copy.figure),
-            None => speed.site_floor_without_links(result).filter(|&floor| copy.figure < floor).map(|_| Severity::Fail),
+            None => speed.site_floor_severity(copy).filter(|_| speed.is_plain(result)),
         };
         if speed.has_steady_twins(result) {
             let route = result.transfer.route;
@@ -106,13 +105,12 @@ impl Speed<'_> {
         crossed.into_iter().flatten().map(|it| ((origin.clone(), result.batch, it.hop, it.outward), it.gbps))
     }
 
-    /// A policy's floor in GB/s holds even where no link rate is known, as within one GPU.
-    fn site_floor_without_links(&self, result: &CopyResult) -> Option<f64> {
-        let route = result.transfer.route;
-        let plain = !result.concurrency.is_shared()
+    /// Whether it went one way, straight to its end, with the links and the GPUs to itself.
+    fn is_plain(&self, result: &CopyResult) -> bool {
+        !result.concurrency.is_shared()
             && result.transfer.direction != Direction::Both
-            && result.direct != Some(false);
-        self.request.floor(route.path())?.gbps.filter(|_| plain && !route.gpus().any(|gpu| self.node.is_busy(gpu)))
+            && result.direct != Some(false)
+            && !result.transfer.route.gpus().any(|gpu| self.node.is_busy(gpu))
     }
 
     /// What the copy should reach when it runs alone.

@@ -4,9 +4,11 @@
 //! of it ran.
 #![warn(clippy::wildcard_enum_match_arm)]
 
+pub mod arithmetic;
 pub mod collective;
 mod copy;
 mod latency;
+mod memory;
 pub mod rdma;
 
 use std::collections::HashMap;
@@ -16,8 +18,8 @@ use itertools::Itertools;
 
 use super::{Assessed, Speed};
 use crate::model::{
-    Cluster, Concurrency, Corruption, Device, Endpoint, GpuIndex, Layout, MemberResult, Node, Origin, Part, Purpose,
-    Route, Series, Shape, Stage, Test, TestKind, TestResult, TrafficPath, Trial,
+    ArithmeticResult, Cluster, Concurrency, Corruption, Device, Endpoint, GpuIndex, Layout, MemberResult, Node, Origin,
+    Part, Purpose, Route, Series, Shape, Stage, Test, TestKind, TestResult, TrafficPath, Trial,
 };
 
 pub struct Measurement<'a> {
@@ -48,6 +50,8 @@ pub struct Conditions {
     pub direct: Option<bool>,
     /// What fabcheck forced for this test, such as an algorithm.
     pub variant: String,
+    /// It ran in a soak that kept the GPUs at full power.
+    pub at_full_power: bool,
 }
 
 /// Which results count. Wrong data counts whatever this says.
@@ -81,7 +85,14 @@ impl TestKind {
             Self::Latency => latency::ANALYSIS,
             Self::Collective => collective::ANALYSIS,
             Self::Rdma => rdma::ANALYSIS,
+            Self::Memory => memory::ANALYSIS,
+            Self::Arithmetic => arithmetic::ANALYSIS,
         }
+    }
+
+    /// Whether it moves data over a link, as opposed to testing a GPU by itself.
+    pub fn is_traffic(self) -> bool {
+        self.analysis().stage != Stage::Gpu
     }
 
     /// Names the traffic of the kind's stage.
@@ -94,12 +105,17 @@ impl TestKind {
 pub fn of_node(node: &Node) -> Vec<Measurement<'_>> {
     let view = |(origin, result): (&Origin, _)| {
         let attempt = node.attempt(origin);
-        let view = match result {
+        let mut view = match result {
             TestResult::Copy(result) => copy::view(result),
             TestResult::Latency(result) => latency::view(result),
             TestResult::Collective(result) => collective::view(result, attempt),
             TestResult::Rdma(result) => rdma::view(result),
+            TestResult::Memory(result) => memory::view(result),
+            TestResult::Arithmetic(result) => arithmetic::view(result),
         };
+        if attempt.is_some_and(|attempt| attempt.job.soak().is_some()) {
+            (view.conditions.at_full_power, view.conditions.variant) = (true, "full power".into());
+        }
         let relevance = match attempt {
             Some(attempt) if attempt.job.spans_nodes() => Relevance::AcrossNodes,
             Some(attempt) if attempt.purpose == Purpose::Canary => Relevance::Canary,
@@ -169,6 +185,10 @@ impl<'a> Measurement<'a> {
         self.result.kind()
     }
 
+    pub fn arithmetic(&self) -> Option<&'a ArithmeticResult> {
+        if let TestResult::Arithmetic(result) = self.result { Some(result) } else { None }
+    }
+
     pub fn is_current(&self) -> bool {
         self.relevance == Relevance::Current
     }
@@ -191,7 +211,7 @@ impl<'a> Measurement<'a> {
         let route = last.gpu().map(|peer| Route::between(first, peer));
         route
             .or((*last == Device::Host.into()).then_some(Route::host(first)))
-            .filter(|_| self.test.shape() != Shape::Group)
+            .filter(|_| self.test.shape() != Shape::Group && self.kind().is_traffic())
     }
 
     /// Whether it is a first measurement of this run, which the planner can repeat alone.

@@ -37,7 +37,12 @@ pub fn view(result: &RdmaResult) -> Measurement<'_> {
     // The two ports of one adapter have the same name.
     let variant = if route.from.port > 1 && !all_at_once { format!("port {}", route.from.port) } else { String::new() };
     Measurement {
-        conditions: Conditions { concurrency: *concurrency, direct: Some(gpu_memory), variant, bytes: None },
+        conditions: Conditions {
+            concurrency: *concurrency,
+            direct: Some(gpu_memory),
+            variant,
+            ..Conditions::default()
+        },
         value: stats::median(result.samples.iter().copied()).filter(|_| result.failure.is_none()),
         samples: &result.samples,
         checked_bytes: result.checked_bytes,

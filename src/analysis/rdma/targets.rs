@@ -28,7 +28,9 @@ pub fn verbs_ports(facts: &Facts) -> Vec<&Sourced<Nic>> {
 
 /// Whether any of the stages that were asked for has something to do on such a node.
 pub fn takes_traffic(request: &Request, facts: &Facts) -> bool {
-    request.needs_gpus() || request.wants(Stage::Rdma) && !verbs_ports(facts).is_empty()
+    request.needs_gpus()
+        || request.wants(Stage::Gpu) && !facts.gpus.is_empty()
+        || request.wants(Stage::Rdma) && !verbs_ports(facts).is_empty()
 }
 
 /// Includes the ports that this process may not open. Where other jobs may have some of the GPUs, their adapters are

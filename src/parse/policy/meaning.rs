@@ -7,7 +7,8 @@ use itertools::Itertools;
 use crate::model::{Part, Policy, RuleId, Severity, TrafficPath, Waiver};
 use crate::parse::settings::{is_recorded, looks_secret, names};
 
-pub const PATHS: [TrafficPath; 6] = [
+pub const PATHS: [TrafficPath; 7] = [
+    TrafficPath::Memory,
     TrafficPath::Host,
     TrafficPath::Local,
     TrafficPath::Peer,

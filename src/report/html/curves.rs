@@ -4,43 +4,12 @@ use std::collections::BTreeMap;
 
 use itertools::Itertools;
 
+use super::chart::{self, Chart, Line, Mark, Point};
 use crate::analysis::{JUDGED_BYTES, Speed, measurement};
 use crate::model::{CollectiveResult, Layout, Node, Operation, Severity, Sourced, Test, TestResult};
 use crate::text::rate;
 
-/// The plot's edges within the template's 340 x 190 view box.
-const LEFT: f64 = 40.0;
-const RIGHT: f64 = 318.0;
-const TOP: f64 = 10.0;
-const BOTTOM: f64 = 168.0;
 const MAX_CHARTS: usize = 24;
-
-pub struct Chart {
-    pub title: String,
-    pub note: String,
-    pub x_ticks: Vec<Mark>,
-    pub y_ticks: Vec<Mark>,
-    /// The expected bandwidth, then the floor.
-    pub levels: Vec<Mark>,
-    pub lines: Vec<Line>,
-}
-
-pub struct Mark {
-    pub at: i32,
-    pub label: String,
-}
-
-pub struct Line {
-    pub layout: Layout,
-    pub points: Vec<Point>,
-}
-
-pub struct Point {
-    pub x: i32,
-    pub y: i32,
-    pub hint: String,
-    pub class: String,
-}
 
 type Curves = BTreeMap<Layout, BTreeMap<u64, Sourced<CollectiveResult>>>;
 
@@ -67,8 +36,8 @@ fn chart(curves: &Curves, speed: &Speed) -> Option<Chart> {
 
     let [from, to] = [smallest, largest].map(|result| (result.bytes as f64).log2());
     let along = |bytes: u64| if to > from { ((bytes as f64).log2() - from) / (to - from) } else { 0.5 };
-    let x = |bytes| (LEFT + along(bytes) * (RIGHT - LEFT)) as i32;
-    let y = |gbps: f64| (BOTTOM - gbps / highest * (BOTTOM - TOP)) as i32;
+    let x = |bytes| chart::x(along(bytes));
+    let y = |gbps: f64| chart::y(gbps / highest);
     let point = |result: &Sourced<CollectiveResult>| {
         let wrong = result.wrong > Some(0);
         let (bytes, speed_text) = (size(result.bytes), rate(gbps(result)));
@@ -76,12 +45,10 @@ fn chart(curves: &Curves, speed: &Speed) -> Option<Chart> {
             format!("{bytes}: {speed_text} GB/s, {:.1} us{}", result.time_us, if wrong { ", wrong data" } else { "" });
         let severity = wrong.then_some(Severity::Fail).or(speed.slowness(result));
         let class = severity.map(|it| it.to_string()).unwrap_or_default();
-        Point { x: x(result.bytes), y: y(gbps(result)), hint, class }
+        Point { x: x(result.bytes), y: y(gbps(result)), hint: Some(hint), class }
     };
     let powers = (from.ceil() as u32..=(to.round() as u32).min(63)).rev();
     let x_ticks = powers.step_by(((to - from) / 4.0).ceil().max(1.0) as usize).map(|power| 1u64 << power);
-    let step = round_step(highest / 5.0);
-    let y_ticks = (0..=5).map(|tick| f64::from(tick) * step).filter(|&gbps| gbps <= highest);
     let reached = format!("{} GB/s at {}", rate(gbps(largest)), size(largest.bytes));
     Some(Chart {
         title: format!("{}, {} GB/s", largest.operation.collective, if alone { "algorithm" } else { "bus" }),
@@ -90,18 +57,16 @@ fn chart(curves: &Curves, speed: &Speed) -> Option<Chart> {
             links.as_ref().map_or("not judged for speed".into(), |it| it.describe(gbps(largest)))
         ),
         x_ticks: x_ticks.map(|bytes| Mark { at: x(bytes), label: size(bytes) }).collect(),
-        y_ticks: y_ticks.map(|gbps| Mark { at: y(gbps), label: ((gbps * 1e4).round() / 1e4).to_string() }).collect(),
+        y_ticks: chart::ticks(highest, chart::y),
         levels: levels.map(|(name, gbps)| Mark { at: y(gbps), label: format!("{name} {}", rate(gbps)) }).collect(),
         lines: (curves.iter())
-            .map(|(&layout, curve)| Line { layout, points: curve.values().map(point).collect() })
+            .map(|(layout, curve)| Line {
+                class: layout.to_string(),
+                name: layout.to_string(),
+                points: curve.values().map(point).collect(),
+            })
             .collect(),
     })
-}
-
-/// The next 1, 2 or 5 times a power of ten.
-fn round_step(least: f64) -> f64 {
-    let power = 10f64.powf(least.log10().floor());
-    [1.0, 2.0, 5.0].into_iter().map(|digit| digit * power).find(|&step| step >= least).unwrap_or(10.0 * power)
 }
 
 fn size(bytes: u64) -> String {

@@ -1,12 +1,14 @@
 //! One page that needs no network and no scripts. The template escapes every text.
 
+mod chart;
 mod curves;
 mod heat;
+mod sensors;
 
 use askama::Template;
 use itertools::Itertools;
 
-use super::tables::{self, Table, evidence, rdma};
+use super::tables::{self, Table, evidence, gpu, rdma};
 use super::topology;
 use crate::analysis::Speed;
 use crate::analysis::rdma::Wires;
@@ -36,7 +38,8 @@ struct NodeSection<'a> {
     /// Markup, which `topology` has escaped.
     picture: String,
     maps: Vec<heat::Map>,
-    charts: Vec<curves::Chart>,
+    charts: Vec<chart::Chart>,
+    soak_charts: Vec<chart::Chart>,
     tables: Vec<Table>,
     logs: Vec<LogText>,
 }
@@ -77,6 +80,7 @@ fn section<'a>(bundle: &Bundle, node: &'a Node, suspect: bool) -> NodeSection<'a
         evidence::attempts(node),
         // They follow the pictures, unless they are of several nodes.
         tables::checks(bundle).filter(|_| bundle.nodes.len() == 1),
+        gpu::tests(&speed),
         rdma::loopback(&speed),
         rdma::wires(&Wires::of_node(&bundle.request, node)),
         evidence::counters(node),
@@ -91,6 +95,7 @@ fn section<'a>(bundle: &Bundle, node: &'a Node, suspect: bool) -> NodeSection<'a
         picture: topology::svg(&node.facts),
         maps: heat::maps(&speed),
         charts: curves::charts(node, &speed),
+        soak_charts: sensors::charts(node),
         tables: tables.into_iter().flatten().map(|table| table.first(MAX_ROWS)).collect(),
         logs: logs(node),
     }

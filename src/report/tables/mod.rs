@@ -2,6 +2,7 @@
 
 pub mod comparison;
 pub mod evidence;
+pub mod gpu;
 pub mod rdma;
 
 use itertools::Itertools;

@@ -6,7 +6,7 @@ use super::{Row, Table};
 use crate::analysis::adapters::all_ports;
 use crate::analysis::rdma::{Crossing, Trouble, Wires};
 use crate::analysis::{Assessed, Speed};
-use crate::model::{Nic, Node, RdmaOperation, RdmaResult, Severity, Status, TestResult, Unit};
+use crate::model::{Concurrency, Nic, Node, RdmaOperation, RdmaResult, Severity, Status, TestResult, Unit};
 use crate::text::rate;
 
 pub fn adapters(node: &Node) -> Option<Table> {
@@ -44,13 +44,14 @@ const OPERATIONS: [RdmaOperation; 3] = [RdmaOperation::Write, RdmaOperation::Rea
 
 pub fn loopback(speed: &Speed) -> Option<Table> {
     let assessed = speed.assess();
-    let key = |result: &RdmaResult| (result.concurrency.is_shared(), result.route.clone());
+    let key = |result: &RdmaResult| (Some(result.concurrency).filter(|it| it.is_shared()), result.route.clone());
     let results = speed.node.facts.rdma.iter().map(|it| &it.fact).filter(|it| it.route.is_loopback());
     let row = |(own_key, results): (_, Vec<&RdmaResult>)| {
         let is_own = |it: &&Assessed| matches!(it.result, TestResult::Rdma(result) if key(result) == own_key);
         let own = assessed.iter().filter(is_own).collect_vec();
         let value = |wanted| own.iter().find(|it| matches!(it.result, TestResult::Rdma(it) if it.operation == wanted));
-        let judged = own.iter().filter(|it| it.expectation.is_some()).max_by_key(|it| it.slow);
+        let judged =
+            own.iter().filter(|it| it.expectation.is_some() || it.conditions.at_full_power).max_by_key(|it| it.slow);
         let (status, word, note) = fault(results.iter().copied()).unwrap_or_else(|| match judged {
             Some(it) => (
                 it.slow.map_or(Status::Pass, Status::from),
@@ -62,7 +63,7 @@ pub fn loopback(speed: &Speed) -> Option<Table> {
         let (together, route) = own_key;
         let mut memory = route.gpu.map_or("host".into(), |gpu| format!("GPU {gpu}"));
         memory.extend(results[0].registration.map(|how| format!(" by {how}")));
-        memory.extend(together.then_some(", all at once"));
+        memory.extend(together.map(|it| if it == Concurrency::Sustained { ", in the soak" } else { ", all at once" }));
         let figures = OPERATIONS.map(|operation| figure(operation, value(operation).map(|it| it.figure)));
         Row::new(
             Some(status),

@@ -33,6 +33,8 @@ fn describe(tests: &[Test], comparison: &Comparison) -> String {
     let of_path = |path: TrafficPath| {
         let noun = match path {
             TrafficPath::Collective => "collectives".into(),
+            TrafficPath::Memory => "the GPUs' memory".into(),
+            TrafficPath::Compute => "arithmetic".into(),
             TrafficPath::Nic => "RDMA transfers in loopback".into(),
             TrafficPath::Net if tests.iter().any(|test| test.stage() == Stage::Rdma) => {
                 "RDMA transfers on the wire".into()

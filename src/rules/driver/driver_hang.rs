@@ -4,7 +4,7 @@ use crate::rules::{Check, CheckOutcome, Rule, Scope, worker_failure};
 pub static RULE: Rule = Rule {
     id: RuleId::DriverHang,
     summary: "A driver call never returned",
-    explanation: "A worker made no progress in NVML, CUDA start-up, a copy or a verbs call for longer than the limit. Any stall outside NCCL counts. After NVML hangs on one GPU, the others are still tested.",
+    explanation: "A worker made no progress in NVML, CUDA start-up, a kernel, a copy or a verbs call for longer than the limit. Any stall outside NCCL counts. After NVML hangs on one GPU, the others are still tested.",
     next_steps: &[
         "Look in the kernel log for an Xid at that time.",
         "Reset the GPU or reboot, and run again. If it returns after a driver upgrade, try the earlier driver.",

@@ -1,6 +1,8 @@
-use itertools::Itertools;
-
-use crate::model::{Action, Finding, GpuState, Moment, RuleId, Severity, Sourced};
+use super::soak;
+use crate::model::{
+    Action, Finding, GpuState, HARDWARE_SLOWDOWN, Moment, RuleId, SLOWDOWNS, Severity, Sourced, Telemetry,
+    describe_slowdowns, slowdowns_in,
+};
 use crate::rules::status::{Hit, findings_from};
 use crate::rules::{Check, CheckOutcome, Rule, Scope};
 
@@ -8,39 +10,52 @@ pub static RULE: Rule = Rule {
     id: RuleId::GpuThrottled,
     summary: "A GPU slowed its clocks under load",
     explanation: "Heat, a hardware slowdown or the power supply's brake held the clocks down. Idling and the ordinary \
-        power cap do not count. Copies draw less power than training, so a GPU that passes may still throttle there.",
+        power cap do not count. It fails in a soak at full power, and otherwise warns. Only such a soak shows how a GPU \
+        behaves under a job's heat.",
     next_steps: &[
         "Check the fans, the coolant and the power supplies; `nvidia-smi -q -d TEMPERATURE,PERFORMANCE` shows more.",
     ],
     action: Action::Repair,
-    checks: &[Check { name: "clocks", run }],
+    checks: &[Check { name: "clocks", run }, Check { name: "soak", run: soak::inspect }],
 };
-
-/// Each reason's bit, its name, and whether it counts on an idle GPU too: a change of power state raises the others.
-const REASONS: [(u64, &str, bool); 4] = [
-    (0x40, "hardware thermal slowdown", true),
-    (0x80, "the power brake", true),
-    (0x20, "software thermal slowdown", false),
-    (0x08, "hardware slowdown", false),
-];
 
 fn run(scope: &Scope, findings: &mut Vec<Finding>) -> CheckOutcome {
     let samples: Vec<_> = scope.facts.gpu_states.iter().filter(|state| state.clock_events.is_some()).collect();
-    findings.extend(findings_from(scope, &RULE, samples.iter().filter_map(|state| slowdown(scope, state)).collect()));
+    let hits = scope
+        .facts
+        .telemetry
+        .iter()
+        .filter_map(in_a_soak)
+        .chain(samples.iter().filter_map(|state| slowdown(scope, state)));
+    findings.extend(findings_from(scope, &RULE, hits.collect()));
     if samples.is_empty() || !findings.is_empty() {
         return CheckOutcome::Unlisted;
     }
     let loaded = samples.iter().any(|state| state.moment == Moment::UnderLoad);
-    let hottest = samples.iter().filter(|state| scope.judges(state.gpu)).filter_map(|state| state.temperature_c).max();
+    let hottest = samples.iter().filter(|state| scope.judges(state.gpu)).filter_map(|state| state.temperature_c);
+    let hottest = hottest.chain(scope.facts.telemetry.iter().filter_map(|it| it.whole()?.temperature_c)).max();
     let heat = hottest.map_or(String::new(), |celsius| format!(", at most {celsius} C"));
     let when = if loaded { "under load" } else { "(not sampled under load)" };
     CheckOutcome::Seen(format!("not throttled {when}{heat}"))
 }
 
+fn in_a_soak(telemetry: &Sourced<Telemetry>) -> Option<Hit<'_>> {
+    let (whole, first) = (telemetry.whole()?, telemetry.samples.iter().find(|sample| sample.slowdowns > 0)?);
+    let events = slowdowns_in(whole.clock_events?);
+    // NVML also shows this one for a moment whenever the clock changes.
+    if events == HARDWARE_SLOWDOWN && whole.slowdowns < (whole.readings / 20).max(2) {
+        return None;
+    }
+    let (reasons, counts) = (describe_slowdowns(events), format!("{} of {} readings", whole.slowdowns, whole.readings));
+    let mut what = format!("clocks held down by {reasons} in {counts} of the soak, first after {:.0} s", first.at_s);
+    what.extend(whole.temperature_c.map(|celsius| format!(", at up to {celsius} C")));
+    Some(Hit { gpu: telemetry.gpu.into(), severity: Severity::Fail, what, origin: &telemetry.origin })
+}
+
 fn slowdown<'a>(scope: &Scope, state: &'a Sourced<GpuState>) -> Option<Hit<'a>> {
     let (events, idle) = (state.clock_events?, scope.node.is_live() && state.moment != Moment::UnderLoad);
-    let active = REASONS.iter().filter(|&&(bit, _, when_idle)| events & bit != 0 && (when_idle || !idle));
-    let reasons = active.map(|(_, name, _)| name).join(" and ");
+    let active = SLOWDOWNS.iter().filter(|&&(bit, _, when_idle)| events & bit != 0 && (when_idle || !idle));
+    let reasons = describe_slowdowns(active.map(|(bit, ..)| bit).sum());
     let heat = state.temperature_c.map_or(String::new(), |celsius| format!(" at {celsius} C"));
     (!reasons.is_empty()).then(|| Hit::new(state, Severity::Warn, format!("clocks held down by {reasons}{heat}")))
 }

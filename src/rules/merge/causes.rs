@@ -32,7 +32,9 @@ const CONSEQUENCES: &[(RuleId, &[&[RuleId]])] = &[
         ],
     ),
     (GspTimeout, &[STALLS, NCCL, &[GpuNeedsReset, GpuXid]]),
-    (GpuMemoryError, &[STALLS, NCCL, &[GpuNeedsReset, GpuXid, DataCorruption]]),
+    (GpuMemoryError, &[STALLS, NCCL, &[GpuNeedsReset, GpuXid, DataCorruption, ComputeError]]),
+    (ComputeError, &[&[DataCorruption]]),
+    (GpuThrottled, &[&[ComputeSlow]]),
     (NvswitchError, &[TRAFFIC, STALLS, NCCL, &[NvlinkDown, NvlinkErrors]]),
     (NvlinkDown, &[TRAFFIC, NCCL, &[FabricUnhealthy]]),
     (NvlinkErrors, &[STALLS, NCCL, &[GpuNeedsReset, GpuXid, LowBandwidth]]),
@@ -107,12 +109,14 @@ fn confirm(known: &mut Finding, new: Finding) {
     known.cite(new.evidence);
 }
 
-/// A part whose copies are slow makes its collectives slow too, and a slow adapter its rail. Another process slows all
+/// A part whose copies are slow makes its collectives slow too, a slow adapter its rail, and slow memory its local copies. Another process slows all
 /// of a GPU's paths.
 fn slows_the_other_path(earlier: &Finding, later: &Finding) -> bool {
-    use TrafficPath::{Collective, Net, Nic, Peer};
-    (matches!((earlier.path, later.path), (Some(Peer), Some(Collective)) | (Some(Nic), Some(Net)))
-        || [earlier, later].iter().all(|it| it.path.is_some() && it.action == Action::Retry))
+    use TrafficPath::{Collective, Local, Memory, Net, Nic, Peer};
+    (matches!(
+        (earlier.path, later.path),
+        (Some(Peer), Some(Collective)) | (Some(Nic), Some(Net)) | (Some(Memory), Some(Local))
+    ) || [earlier, later].iter().all(|it| it.path.is_some() && it.action == Action::Retry))
         && earlier.rule == later.rule
         && earlier.subjects.iter().any(|part| later.subjects.contains(part))
         || slows_its_node(earlier, later)
@@ -166,11 +170,16 @@ fn slows_the_rest(cause: &Finding, consequence: &Finding, nodes: usize) -> bool 
 
 /// A fault on one kind of link does not explain traffic that never crosses it.
 fn shares_a_link(cause: &Finding, consequence: &Finding) -> bool {
-    let stays_off_peers = matches!(consequence.path, Some(TrafficPath::Host | TrafficPath::Local | TrafficPath::Nic));
+    let stays_off_peers = matches!(
+        consequence.path,
+        Some(TrafficPath::Host | TrafficPath::Local | TrafficPath::Nic | TrafficPath::Memory)
+    );
     let blames_adapters = consequence.subjects.iter().any(|part| matches!(part.split().1, Part::Nic(_) | Part::Fabric));
     match (&cause.rule, cause.path) {
         // They slow the way from an adapter to a GPU, and not the adapter itself.
         (AcsRedirect | IommuTranslation, _) if consequence.path == Some(TrafficPath::Nic) => !blames_adapters,
+        // Errors that ECC corrected leave the data right.
+        (GpuMemoryError, _) if consequence.rule == ComputeError => cause.severity == Severity::Fail,
         (NetErrors, _) => consequence.path == Some(TrafficPath::Net),
         (NvlinkDown | NvlinkErrors | NvswitchError | FabricUnhealthy | P2pUnavailable, _) => !stays_off_peers,
         // What NCCL chose has no bearing on plain copies.
@@ -184,7 +193,7 @@ fn shares_a_link(cause: &Finding, consequence: &Finding) -> bool {
         (UnstableBandwidth, _) => {
             consequence.path == cause.path && cause.subjects.iter().all(|it| matches!(it, Part::Gpu(_)))
         }
-        (PcieDegraded, _) => consequence.path != Some(TrafficPath::Local),
+        (PcieDegraded, _) => !matches!(consequence.path, Some(TrafficPath::Local | TrafficPath::Memory)),
         (AcsRedirect | IommuTranslation, Some(TrafficPath::Net)) => consequence.path == cause.path,
         // A setting of the whole machine does not single out one GPU.
         (AcsRedirect | IommuTranslation, Some(_)) => {

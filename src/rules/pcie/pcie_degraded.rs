@@ -65,7 +65,8 @@ fn run(scope: &Scope, findings: &mut Vec<Finding>) -> CheckOutcome {
 
 /// A GPU that was busy or failed sits idle through the sample under load.
 fn was_loaded(scope: &Scope, gpu: GpuId) -> bool {
-    let loads = |job: &Job| matches!(job, Job::Copy(job) if job.sustain_s.is_some() && gpu.index().is_some_and(|gpu| job.gpus.contains(&gpu)));
+    let sustains = |job: &Job| job.soak().is_some() || matches!(job, Job::Copy(job) if job.sustain_s.is_some());
+    let loads = |job: &Job| sustains(job) && gpu.index().is_some_and(|gpu| job.gpus().contains(&gpu));
     scope.node.attempts.iter().any(|attempt| loads(&attempt.job) && attempt.finished())
         && scope.facts.states_of(gpu).any(|state| state.moment == Moment::UnderLoad && state.pcie.is_some())
 }

@@ -35,7 +35,9 @@ pub fn findings(scope: &Scope, targets: &[Target]) -> Vec<Finding> {
     if found.is_empty() {
         let ports = slow_ports(&pooled);
         let together = quoting(scope, &ports, &pooled).map(|(finding, _)| finding.about(parts(&ports, &pooled)));
-        found.extend(together.map(|it| it.detail("each adapter is fast alone, and slow when all run at once")));
+        let is_brief = pooled.iter().any(|it| it.slow.is_some() && !it.conditions.at_full_power);
+        let when = if is_brief { "all run at once" } else { "the GPUs are at full power" };
+        found.extend(together.map(|it| it.detail(format!("each adapter is fast alone, and slow when {when}"))));
     }
     found
 }

@@ -22,7 +22,7 @@ pub fn complete(bundle: &Bundle, findings: &mut Vec<Finding>) {
     let unexplained = findings.iter().all(|finding| finding.severity < Severity::Inconclusive);
     let ran_here = matches!(
         bundle.command,
-        Command::Run | Command::Probe | Command::P2p | Command::Rdma | Command::Nccl | Command::Cluster
+        Command::Run | Command::Probe | Command::Gpu | Command::P2p | Command::Rdma | Command::Nccl | Command::Cluster
     );
     let is_blank = |node: &Node| ran_here && node.summary.is_none() && node.facts == Facts::default();
     if unexplained && bundle.fleet.is_none() && bundle.nodes.iter().all(is_blank) {

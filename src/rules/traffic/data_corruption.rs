@@ -22,10 +22,14 @@ pub const ON_THE_NETWORK: &str =
     "Keep jobs off these nodes. Check the adapters' firmware, PCIe errors, ACS and the IOMMU.";
 
 fn inspect(scope: &Scope, findings: &mut Vec<Finding>) -> CheckOutcome {
-    merge::wrong_data(findings, TestKind::iter().filter_map(|kind| of_kind(scope, kind)));
-    let checked: f64 = scope.measurements().iter().map(|it| it.checked_bytes as f64).sum();
+    merge::wrong_data(
+        findings,
+        TestKind::iter().filter(|kind| kind.is_traffic()).filter_map(|kind| of_kind(scope, kind)),
+    );
+    let traffic = || scope.measurements().iter().filter(|it| it.kind().is_traffic());
+    let checked: f64 = traffic().map(|it| it.checked_bytes as f64).sum();
     match findings.first() {
-        None if checked > 0.0 && scope.measurements().iter().all(|it| it.wrong.is_none()) => {
+        None if checked > 0.0 && traffic().all(|it| it.wrong.is_none()) => {
             CheckOutcome::Seen(format!("{} checked, every byte right", bytesize(checked)))
         }
         _ => CheckOutcome::Unlisted,
@@ -47,7 +51,8 @@ fn of_kind(scope: &Scope, kind: TestKind) -> Option<Finding> {
         });
     }
     let counts = format!("{} of {} {}", wrong.len(), all.clone().count(), kind.noun());
-    let message = format!("{counts} delivered wrong bytes; {}: {}", first.label, describe(first, "word")?);
+    let when = if wrong.iter().all(|it| it.conditions.at_full_power) { ", only at full power" } else { "" };
+    let message = format!("{counts} delivered wrong bytes{when}; {}: {}", first.label, describe(first, "word")?);
     let finding = RULE.finding(Severity::Fail, message).about(suspects::of_wrong_data(all));
     let finding = if kind == TestKind::Rdma { finding.only_step(ON_THE_NETWORK) } else { finding };
     Some(finding.citing(wrong.iter().map(|it| scope.cite(&it.origin)).dedup().take(8)))

@@ -54,7 +54,11 @@ fn copies(scope: &Scope, path: TrafficPath, findings: &mut Vec<Finding>) -> Chec
     let on_the_switches = slow_parts(scope, &by_acs, &[Part::Config], &[], "");
     findings.extend(on_the_switches.map(|found| found.action(Action::FixConfig)));
     if findings.is_empty() {
-        findings.extend(slow_paths(scope, &concurrent, " with all GPUs at once"));
+        let (soaked, brief): (Vec<_>, Vec<_>) = concurrent.iter().partition(|it| it.conditions.at_full_power);
+        findings.extend(slow_paths(scope, &brief, " with all GPUs at once"));
+        if findings.is_empty() {
+            findings.extend(slow_paths(scope, &soaked, " at full power"));
+        }
     }
     findings.extend(alone.iter().chain(&concurrent).find(|it| it.too_fast).map(|it| too_fast(scope, it)));
     summarise(scope, &alone, path)
@@ -103,7 +107,11 @@ fn slow_parts(
 }
 
 pub fn with_figure(scope: &Scope, finding: Finding, it: &Assessed) -> Finding {
-    let expected = it.twins.or(it.expectation.as_ref().map(|expected| expected.typical_gbps())).map(stats::rounded);
+    let expected = it
+        .twins
+        .or(it.at_start)
+        .or(it.expectation.as_ref().map(|expected| expected.typical_gbps()))
+        .map(stats::rounded);
     finding.figure(it.test.path(), it.figure, expected, it.test.unit()).citing([scope.cite(&it.origin)])
 }
 

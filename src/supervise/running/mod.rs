@@ -81,6 +81,10 @@ impl Running {
         !self.is_over() && self.slots.iter().any(|slot| slot.loading)
     }
 
+    pub fn take_progress(&mut self) -> Option<String> {
+        self.slots.iter_mut().find_map(|slot| slot.progress.take())
+    }
+
     pub fn went_wrong(&self) -> bool {
         self.slots.iter().any(|slot| slot.outcome.as_ref().is_some_and(|outcome| *outcome != Outcome::Finished))
     }

@@ -5,7 +5,7 @@ use std::time::Instant;
 use super::Running;
 use super::slot::WorkerSlot;
 use crate::host::settings;
-use crate::model::{Attempt, CollectiveResult, Fact, Gpu, Job, Log, Node, Origin, Outcome, WorkerEnd, stats};
+use crate::model::{Attempt, CollectiveResult, Fact, Gpu, Log, Node, Origin, Outcome, WorkerEnd, stats};
 use crate::parse::nccl_log;
 use crate::supervise::transcript::{Transcript, excerpt};
 
@@ -15,7 +15,8 @@ impl Running {
     pub fn record(mut self, round: u32, epoch: Instant, node: &mut Node) {
         let origin = Origin::Attempt(node.attempts.len());
         let (logs, nccl_text) = self.take_logs(node);
-        let mut facts = merge_ranks(self.slots.iter_mut().map(|slot| std::mem::take(&mut slot.facts)));
+        let all_facts = |slot: &mut WorkerSlot| slot.facts.drain(..).chain(slot.results_so_far.drain(..)).collect();
+        let mut facts = merge_ranks(self.slots.iter_mut().map(all_facts));
         let workers: Vec<WorkerEnd> = self.slots.iter().map(worker_end).collect();
         let outcome =
             workers.iter().min_by_key(|end| suspicion(end)).map_or(Outcome::Finished, |end| end.outcome.clone());
@@ -31,12 +32,7 @@ impl Running {
         facts.into_iter().for_each(|fact| node.facts.add(origin.clone(), fact));
         let duration_s = stats::rounded((self.ended.unwrap_or(self.started) - self.started).as_secs_f64());
         tracing::debug!("after {duration_s} s: {}: {outcome:?}", self.task.describe());
-        if let Job::Copy(job) = &mut self.task.job {
-            job.batches.clear();
-            job.latencies.clear();
-        } else if let Job::Rdma(job) = &mut self.task.job {
-            job.batches.clear();
-        }
+        self.task.job.forget_transfers();
         node.attempts.push(Attempt {
             round,
             purpose: self.task.purpose,

@@ -29,6 +29,9 @@ pub struct WorkerSlot {
     pub outcome: Option<Outcome>,
     pub stopped: bool,
     pub facts: Vec<Fact>,
+    pub results_so_far: Vec<Fact>,
+    /// The latest word on a soak, until it is shown.
+    pub progress: Option<String>,
     pub output: [Transcript; 2],
     /// Spent in start-up calls that returned.
     pub startup_s: f64,
@@ -53,6 +56,8 @@ impl WorkerSlot {
             outcome,
             stopped: false,
             facts: Vec::new(),
+            results_so_far: Vec::new(),
+            progress: None,
             output: Default::default(),
             startup_s: 0.0,
             unique_id: None,
@@ -104,6 +109,8 @@ impl WorkerSlot {
                 (self.call, self.call_started) = (call, Instant::now());
             }
             Event::Fact(fact) => self.facts.push(fact),
+            Event::ResultsSoFar(facts) => self.results_so_far = facts,
+            Event::Progress(text) => self.progress = Some(text),
             Event::UniqueId(id) => self.unique_id = Some(id),
             Event::UnderLoad => self.loading = true,
             Event::Finished => self.outcome = Some(Outcome::Finished),

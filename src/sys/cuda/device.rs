@@ -1,6 +1,6 @@
 //! Devices and their primary contexts.
 
-use cudarc::driver::sys::{CUcontext, CUdevice, CUuuid};
+use cudarc::driver::sys::{CUcontext, CUdevice, CUdevice_attribute, CUuuid};
 use itertools::Itertools;
 
 use super::api::{Result, call};
@@ -16,12 +16,24 @@ pub struct Device {
     pub uuid: String,
 }
 
-/// As `13.0`. It needs no `init`.
-pub fn driver_version() -> Result<String> {
+#[derive(Debug, Clone, Copy)]
+pub struct Properties {
+    /// Major times ten plus minor.
+    pub capability: u32,
+    pub sms: u32,
+    pub shared_bytes_of_an_sm: u32,
+    /// The most that one block may ask for.
+    pub shared_bytes_of_a_block: u32,
+    /// Its memory is the host's.
+    pub integrated: bool,
+}
+
+/// The major and minor version of CUDA. It needs no `init`.
+pub fn driver_version() -> Result<(u32, u32)> {
     let mut version = 0;
     // SAFETY: the pointer is to a live integer.
     unsafe { call!(cuDriverGetVersion(&mut version)) }?;
-    Ok(format!("{}.{}", version / 1000, version % 1000 / 10))
+    Ok((version.unsigned_abs() / 1000, version.unsigned_abs() % 1000 / 10))
 }
 
 /// Starts the driver and lists the visible devices. It makes no context.
@@ -49,6 +61,23 @@ impl Device {
         // SAFETY: the pointer is to a live integer.
         unsafe { call!(cuDeviceCanAccessPeer(&mut can, self.handle, peer.handle)) }?;
         Ok(can != 0)
+    }
+
+    pub fn properties(&self) -> Result<Properties> {
+        use CUdevice_attribute::*;
+        let get = |attribute| {
+            let mut value = 0;
+            // SAFETY: the pointer is to a live integer.
+            unsafe { call!(cuDeviceGetAttribute(&mut value, attribute, self.handle)) }.map(|()| value.unsigned_abs())
+        };
+        Ok(Properties {
+            capability: 10 * get(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?
+                + get(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?,
+            sms: get(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
+            shared_bytes_of_an_sm: get(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR)?,
+            shared_bytes_of_a_block: get(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?,
+            integrated: get(CU_DEVICE_ATTRIBUTE_INTEGRATED)? != 0,
+        })
     }
 
     /// The primary context, which NCCL shares.

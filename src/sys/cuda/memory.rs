@@ -92,11 +92,14 @@ impl Region<'_> {
     /// The stream that wrote the words must have been synchronised.
     pub fn read<const WORDS: usize>(self) -> Result<[u64; WORDS]> {
         let mut words = [0; WORDS];
-        let source = self.part(0, size_of_val(&words) as u64);
+        self.read_into(&mut words).map(|()| words)
+    }
+
+    pub(super) fn read_into(self, words: &mut [u64]) -> Result<()> {
+        let source = self.part(0, size_of_val(words) as u64);
         self.context.make_current()?;
         // SAFETY: both ranges hold exactly this many bytes.
-        unsafe { call!(cuMemcpyDtoH_v2(words.as_mut_ptr().cast(), source.address, size_of_val(&words))) }?;
-        Ok(words)
+        unsafe { call!(cuMemcpyDtoH_v2(words.as_mut_ptr().cast(), source.address, size_of_val(words))) }
     }
 }
 

@@ -28,6 +28,15 @@ impl Stream {
         Ok(Self { context, handle })
     }
 
+    /// Its blocks go before those that other streams have waiting.
+    pub fn urgent(context: Context) -> Result<Self> {
+        context.make_current()?;
+        let (mut handle, flags) = (std::ptr::null_mut(), CUstream_flags::CU_STREAM_NON_BLOCKING as u32);
+        // SAFETY: the pointer is to a live handle. The stream is never destroyed.
+        unsafe { call!(cuStreamCreateWithPriority(&mut handle, flags, -1)) }?;
+        Ok(Self { context, handle })
+    }
+
     /// Between the host and this stream's GPU, or within that GPU.
     pub fn copy(self, to: Region, from: Region) -> Result<()> {
         let to = to.part(0, from.bytes());
@@ -81,10 +90,14 @@ impl Stream {
     pub fn is_idle(self) -> Result<bool> {
         self.context.make_current()?;
         // SAFETY: the handle is valid for the life of the process.
-        match unsafe { call!(cuStreamQuery(self.handle)) } {
-            Err(error) if error.code == Some(NOT_READY) => Ok(false),
-            other => other.map(|()| true),
-        }
+        is_ready(unsafe { call!(cuStreamQuery(self.handle)) })
+    }
+}
+
+fn is_ready(answer: Result<()>) -> Result<bool> {
+    match answer {
+        Err(error) if error.code == Some(NOT_READY) => Ok(false),
+        other => other.map(|()| true),
     }
 }
 
@@ -95,6 +108,18 @@ impl Event {
         // SAFETY: the pointer is to a live handle. The event is never destroyed.
         unsafe { call!(cuEventCreate(&mut handle, 0)) }?;
         Ok(Self { context, handle })
+    }
+
+    pub fn is_reached(self) -> Result<bool> {
+        self.context.make_current()?;
+        // SAFETY: the handle is valid for the life of the process.
+        is_ready(unsafe { call!(cuEventQuery(self.handle)) })
+    }
+
+    pub fn synchronize(self) -> Result<()> {
+        self.context.make_current()?;
+        // SAFETY: the handle is valid for the life of the process.
+        unsafe { call!(cuEventSynchronize(self.handle)) }
     }
 
     pub fn seconds_since(self, start: Event) -> Result<f64> {

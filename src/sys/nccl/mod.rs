@@ -2,14 +2,18 @@
 
 mod api;
 mod communicator;
-mod locate;
+
+use std::path::Path;
 
 use api::EntryPoints;
 pub use api::UniqueId;
 pub use communicator::Communicator;
 
 use super::cuda::Result;
-use crate::model::{Library, VendorError};
+use super::locate;
+use crate::model::Library;
+
+const FILE_NAME: &str = "libnccl.so.2";
 
 pub struct Nccl {
     api: EntryPoints,
@@ -19,22 +23,18 @@ pub struct Nccl {
 impl Nccl {
     /// Makes no CUDA context. The error is that of the first place tried.
     pub fn open(given: Option<&str>) -> Result<&'static Self> {
-        let mut first_error = None;
-        for (path, found_by) in locate::candidates(given) {
-            match EntryPoints::load(path.as_os_str()) {
-                Ok(api) => {
-                    let file_name = path.file_name().unwrap_or_default().to_string_lossy();
-                    let loaded = super::loaded::path_of(&file_name).or(given.map(String::from));
-                    let (version, found_by) = (Some(version(&api)?), Some(found_by.into()));
-                    let library = Library { name: Library::NCCL.into(), path: loaded, version, found_by };
-                    return Ok(Box::leak(Box::new(Self { api, library })));
-                }
-                Err(error) => {
-                    first_error = first_error.or(Some(VendorError { call: VendorError::LOAD.into(), ..error }))
-                }
-            }
-        }
-        Err(first_error.unwrap_or_default())
+        let places = match given.map(Path::new) {
+            Some(given) => vec![(if given.is_dir() { given.join(FILE_NAME) } else { given.into() }, "--nccl-lib")],
+            None => locate::candidates(FILE_NAME, &["nccl"]),
+        };
+        locate::first_that_loads(places, |path, found_by| {
+            let api = EntryPoints::load(path.as_os_str())?;
+            let file_name = path.file_name().unwrap_or_default().to_string_lossy();
+            let loaded = super::loaded::path_of(&file_name).or(given.map(String::from));
+            let (version, found_by) = (Some(version(&api)?), Some(found_by.into()));
+            let library = Library { name: Library::NCCL.into(), path: loaded, version, found_by };
+            Ok(&*Box::leak(Box::new(Self { api, library })))
+        })
     }
 
     /// The id holds the address of a listener in this process, which must live until every rank has joined.

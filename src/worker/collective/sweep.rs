@@ -32,7 +32,7 @@ impl Member {
         let buffer = || {
             let buffer = Buffer::on_device(gpu.context, largest.max(1).next_multiple_of(16))?;
             // Timed calls run all over the buffer, and zeros would move faster than real data.
-            gpu.kernels.fill(stream, buffer.all(), gpu.index.0.into()).map(|()| buffer)
+            gpu.kernels.fill(stream, buffer.all(), u64::from(gpu.index.0)).map(|()| buffer)
         };
         let (start, end, mismatches) =
             (Event::new(gpu.context)?, Event::new(gpu.context)?, MismatchCounter::new(gpu.context)?);

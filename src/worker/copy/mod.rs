@@ -4,18 +4,21 @@ mod buffers;
 mod flow;
 mod latency;
 mod sample;
+mod sustained;
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use buffers::CopyBuffers;
 use flow::BuffersByGpu;
 use itertools::Itertools;
+pub use sustained::SustainedCopies;
 
 use super::channel::Channel;
 use super::driver::{Driver, OpenGpu};
-use super::protocol::{Assignment, Event, Order};
+use super::protocol::Assignment;
+use super::soak;
 use crate::host::cpus;
 use crate::model::{Api, Batch, CopyJob, CopyResult, Engine, GpuIndex, PeerAccess, Phase, Route, stats};
 use crate::sys::cuda::{Flag, Result};
@@ -23,8 +26,6 @@ use crate::sys::cuda::{Flag, Result};
 const SAMPLES: usize = 3;
 /// The host's memory is shared with whatever else it runs, so these vary more.
 const HOST_SAMPLES: usize = 7;
-/// A soak's samples are thinned to between this many and twice as many.
-const KEPT_SAMPLES: usize = 16;
 
 #[derive(Default)]
 pub struct Copier {
@@ -42,6 +43,25 @@ impl Copier {
         driver: &mut Driver,
         channel: &Channel,
     ) -> Result<()> {
+        self.open(job, assignment, driver, channel)?;
+        let (done, load) = cpus::with_load(|| match job.sustain_s.map(Duration::from_secs_f64) {
+            Some(time) => {
+                let mut copies = SustainedCopies::new(self, &job.batches, driver, channel)?;
+                soak::run(time, None, &mut [&mut copies], channel)
+            }
+            None => self.measure(job, driver, channel),
+        });
+        load.into_iter().for_each(|load| channel.fact(load));
+        done
+    }
+
+    pub fn open(
+        &mut self,
+        job: &CopyJob,
+        assignment: &Assignment,
+        driver: &mut Driver,
+        channel: &Channel,
+    ) -> Result<()> {
         for &index in &job.gpus {
             let gpu = driver.open(index, assignment, channel)?;
             if let Entry::Vacant(place) = self.by_gpu.entry(index) {
@@ -51,12 +71,7 @@ impl Copier {
                 self.gate = Some(Flag::new(gpu.context)?);
             }
         }
-        let (done, load) = cpus::with_load(|| match job.sustain_s {
-            Some(seconds) => self.sustain(&job.batches, Duration::from_secs_f64(seconds), driver, channel),
-            None => self.measure(job, driver, channel),
-        });
-        load.into_iter().for_each(|load| channel.fact(load));
-        done
+        Ok(())
     }
 
     fn measure(&mut self, job: &CopyJob, driver: &Driver, channel: &Channel) -> Result<()> {
@@ -82,36 +97,6 @@ impl Copier {
         }
         channel.announce("cuMemFree", Phase::Teardown, &[]);
         self.by_gpu.clear();
-        Ok(())
-    }
-
-    /// Cycles through the batches until the time is up and the probe has seen the load.
-    fn sustain(&mut self, batches: &[Batch], time: Duration, driver: &Driver, channel: &Channel) -> Result<()> {
-        let mut all: Vec<_> =
-            (0..).zip(batches).map(|(number, batch)| self.prepare(number, batch, driver, channel)).try_collect()?;
-        let mut thinned = vec![Vec::<Thinned>::new(); all.len()];
-        let (started, mut released) = (Instant::now(), false);
-        for cycle in 1.. {
-            for (results, thinned) in all.iter_mut().zip(&mut thinned) {
-                for result in results.iter() {
-                    self.connect(result.transfer.route, driver, channel)?;
-                }
-                self.sample(results, channel)?;
-                thinned.resize_with(results.len(), Thinned::default);
-                let pairs = results.iter_mut().zip(thinned);
-                pairs.for_each(|(result, thinned)| thinned.take_from(&mut result.samples_gbps));
-            }
-            if cycle == 1 {
-                channel.send(&Event::UnderLoad);
-            }
-            released |= matches!(channel.poll(), Some(Order::Release));
-            if released && cycle >= SAMPLES && started.elapsed() >= time {
-                break;
-            }
-        }
-        for (result, thinned) in all.into_iter().flatten().zip(thinned.into_iter().flatten()) {
-            channel.fact(CopyResult { samples_gbps: thinned.kept, ..result });
-        }
         Ok(())
     }
 
@@ -179,40 +164,5 @@ impl Copier {
 
     fn buffers(&mut self, gpu: GpuIndex) -> &mut CopyBuffers {
         self.by_gpu.get_mut(&gpu).expect("a job lists the GPUs of its transfers")
-    }
-}
-
-/// Samples spread evenly over a run of unknown length, in bounded memory.
-#[derive(Clone, Default)]
-struct Thinned {
-    kept: Vec<f64>,
-    seen: u64,
-    halvings: u32,
-}
-
-impl Thinned {
-    fn take_from(&mut self, samples: &mut Vec<f64>) {
-        for sample in samples.drain(..) {
-            if self.seen.is_multiple_of(1 << self.halvings) {
-                self.kept.push(sample);
-            }
-            self.seen += 1;
-            if self.kept.len() == 2 * KEPT_SAMPLES {
-                self.kept = self.kept.iter().copied().step_by(2).collect();
-                self.halvings += 1;
-            }
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_long_soak_keeps_few_samples_from_start_to_end() {
-        let mut thinned = Thinned::default();
-        thinned.take_from(&mut (0..1000).map(f64::from).collect());
-        assert_eq!(thinned.kept, (0..1000).step_by(64).map(f64::from).collect::<Vec<_>>());
     }
 }

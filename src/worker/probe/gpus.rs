@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use itertools::Itertools;
-use nvml_wrapper::enum_wrappers::device::ComputeMode as NvmlComputeMode;
+use nvml_wrapper::enum_wrappers::device::{Clock, ComputeMode as NvmlComputeMode};
 use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::{Device, Nvml};
 
@@ -110,6 +110,8 @@ fn open(nvml: &'static Nvml, index: GpuIndex, bus: &Bus) -> Result<(Device<'stat
     };
     let bus_id = device.pci_info().ok().and_then(|pci| pci.bus_id.parse().ok());
     let link = device.max_pcie_link_gen().ok().zip(device.max_pcie_link_width().ok());
+    let memory_bus_bits = device.memory_bus_width().ok().filter(|&bits| bits > 0);
+    let memory_mhz = device.max_clock_info(Clock::Memory).ok().filter(|&mhz| mhz > 0);
     let gpu = Gpu {
         id: index.into(),
         name: device.name().ok(),
@@ -121,6 +123,11 @@ fn open(nvml: &'static Nvml, index: GpuIndex, bus: &Bus) -> Result<(Device<'stat
         vbios: device.vbios_version().ok(),
         compute_capability: device.cuda_compute_capability().ok().map(|it| (it.major * 10 + it.minor) as u32),
         memory_bytes: device.memory_info().ok().map(|memory| memory.total),
+        memory_gbps: memory_bus_bits
+            .zip(memory_mhz)
+            .map(|(bits, mhz)| (f64::from(bits) * f64::from(mhz) / 4e3).round()),
+        memory_bus_bits,
+        power_limit_w: device.enforced_power_limit().ok().map(|milliwatts| f64::from(milliwatts) / 1e3),
         numa_node: bus_id.and_then(|bus_id| bus.device(bus_id)?.numa_node),
         pcie_max: link.map(|(generation, width)| PcieLink { generation, width }).filter(|link| link.gbps() > 0.0),
         c2c_gbps: c2c_gbps(&device),

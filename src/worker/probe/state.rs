@@ -1,7 +1,7 @@
 //! One GPU's state at one moment. Whatever NVML does not support stays unknown.
 
 use nvml_wrapper::Device;
-use nvml_wrapper::enum_wrappers::device::{EccCounter, MemoryError, TemperatureSensor};
+use nvml_wrapper::enum_wrappers::device::{EccCounter, MemoryError, MemoryLocation, TemperatureSensor};
 use nvml_wrapper::error::NvmlError;
 
 use super::links;
@@ -35,27 +35,35 @@ pub fn read(device: &Device, index: GpuIndex, moment: Moment) -> GpuState {
     }
     if moment == Moment::Before {
         state.compute_processes = device.running_compute_processes_count().ok();
+        state.graphics_processes = device.running_graphics_processes_count().ok();
         state.used_memory_bytes = device.memory_info().ok().map(|memory| memory.used);
     }
     state
 }
 
 fn read_health(device: &Device, state: &mut GpuState) {
-    let [replays, recovery_action, remapped, remap_pending, remap_failed, retirement_pending] = field::of_gpu(
-        device,
-        [
-            NVML_FI_DEV_PCIE_REPLAY_COUNTER,
-            NVML_FI_DEV_GET_GPU_RECOVERY_ACTION,
-            NVML_FI_DEV_REMAPPED_UNC,
-            NVML_FI_DEV_REMAPPED_PENDING,
-            NVML_FI_DEV_REMAPPED_FAILURE,
-            NVML_FI_DEV_RETIRED_PENDING,
-        ],
-    );
+    let [replays, recovery_action, remapped_corrected, remapped, remap_pending, remap_failed, retirement_pending] =
+        field::of_gpu(
+            device,
+            [
+                NVML_FI_DEV_PCIE_REPLAY_COUNTER,
+                NVML_FI_DEV_GET_GPU_RECOVERY_ACTION,
+                NVML_FI_DEV_REMAPPED_COR,
+                NVML_FI_DEV_REMAPPED_UNC,
+                NVML_FI_DEV_REMAPPED_PENDING,
+                NVML_FI_DEV_REMAPPED_FAILURE,
+                NVML_FI_DEV_RETIRED_PENDING,
+            ],
+        );
     state.counters.extend(replays.map(|count| (counter::PCIE_REPLAY.into(), count)));
     state.recovery_action = recovery_action.and_then(|action| action.try_into().ok());
+    let in_sram = |kind| device.memory_error_counter(kind, EccCounter::Volatile, MemoryLocation::SRAM).ok();
     let memory = MemoryHealth {
         volatile_uncorrected: device.total_ecc_errors(MemoryError::Uncorrected, EccCounter::Volatile).ok(),
+        volatile_corrected: device.total_ecc_errors(MemoryError::Corrected, EccCounter::Volatile).ok(),
+        sram_uncorrected: in_sram(MemoryError::Uncorrected),
+        sram_corrected: in_sram(MemoryError::Corrected),
+        remapped_corrected,
         remapped_uncorrected: remapped,
         // Before Ampere, pages are retired where rows are now remapped.
         remap_pending: remap_pending.or(retirement_pending).map(|pending| pending != 0),

@@ -45,7 +45,7 @@ impl<'a> Flow<'a> {
     /// An operation that was never tried has none.
     pub fn results(&self, batch: &RdmaBatch, number: u32) -> Vec<RdmaResult> {
         let all = [&self.write, &self.read, &self.latency].into_iter();
-        let tried = all.filter(|result| !result.samples.is_empty() || result.failure.is_some());
+        let tried = all.filter(|result| result.was_tried());
         tried.map(|result| RdmaResult { concurrency: batch.concurrency, batch: number, ..result.clone() }).collect()
     }
 

@@ -7,6 +7,7 @@ mod memory;
 mod partner;
 mod pattern;
 mod sample;
+mod sustained;
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
@@ -17,6 +18,7 @@ use connection::End;
 use flow::{Flow, Link};
 use itertools::Itertools;
 use memory::Memory;
+pub use sustained::SustainedRdma;
 
 use super::channel::Channel;
 use super::driver::{Driver, OpenGpu};
@@ -80,10 +82,7 @@ impl Sender {
                 partner::connect(ends, work)
             }
         };
-        if let Some(failure) = links.iter().filter_map(|it| it.as_ref().err()).find(|it| it.error.api == Api::Cuda) {
-            return Err(failure.error.clone());
-        }
-        let mut flows = routes.into_iter().zip(links).map(|(route, link)| Flow::new(route, link)).collect_vec();
+        let mut flows = flows(routes, links)?;
         let (done, load) = cpus::with_load(|| self.measure(&mut flows, work));
         load.into_iter().for_each(|load| channel.fact(load));
         if job.side.is_some() {
@@ -92,6 +91,22 @@ impl Sender {
         channel.announce("ibv_destroy_qp", Phase::Teardown, &[]);
         self.loopbacks.extend(flows.into_iter().filter_map(Flow::into_sound_loopback));
         done
+    }
+
+    /// Connects the routes of the job's one batch, for a soak.
+    pub fn sustain<'a>(
+        &'a mut self,
+        job: &'a RdmaJob,
+        assignment: &Assignment,
+        driver: &mut Driver,
+        channel: &'a Channel,
+    ) -> cuda::Result<SustainedRdma<'a>> {
+        let gpus: Vec<_> = job.gpus.iter().map(|&gpu| driver.open(gpu, assignment, channel)).try_collect()?;
+        let batch = &job.batches[0];
+        let links = batch.routes.iter().map(|route| self.link(route, &gpus, Work { job, channel })).collect();
+        let mut flows = flows(batch.routes.iter().collect(), links)?;
+        sample::first_write(&mut flows, channel);
+        Ok(SustainedRdma::new(flows, batch, &mut self.samples_taken, channel))
     }
 
     /// All routes make their first write together, so that those which get no answer wait for it only once.
@@ -159,6 +174,14 @@ struct Memories {
     /// `None` if another node holds it.
     far: Option<Rc<Memory>>,
     remote: verbs::Remote,
+}
+
+/// An error of CUDA's ends the job. Any other is a fact about its route.
+fn flows(routes: Vec<&RdmaRoute>, links: Vec<Step<(Link, Memories)>>) -> cuda::Result<Vec<Flow<'_>>> {
+    match links.iter().filter_map(|it| it.as_ref().err()).find(|it| it.error.api == Api::Cuda) {
+        Some(failure) => Err(failure.error.clone()),
+        None => Ok(routes.into_iter().zip(links).map(|(route, link)| Flow::new(route, link)).collect()),
+    }
 }
 
 fn why_unavailable() -> Option<String> {

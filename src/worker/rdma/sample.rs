@@ -19,7 +19,7 @@ use crate::worker::protocol::Event;
 
 const MESSAGE_BYTES: u64 = 1 << 20;
 const SMALL_BYTES: u64 = 8;
-const SAMPLES: usize = 5;
+pub const SAMPLES: usize = 5;
 const RETEST_SAMPLES: usize = 11;
 /// Each latency sample is the median of this many writes.
 const WRITES_IN_A_SAMPLE: usize = 40;
@@ -147,7 +147,7 @@ fn loss_counters(flow: &Flow) -> BTreeMap<String, u64> {
     nics::counters(&system_path("/"), &flow.route.from, names)
 }
 
-fn take(mut flows: Vec<&mut Flow>, sample: u64, channel: &Channel) -> Result<()> {
+pub fn take(mut flows: Vec<&mut Flow>, sample: u64, channel: &Channel) -> Result<()> {
     let seed = |flow: &Flow| pattern_seed((flow.route, sample));
     for flow in &flows {
         flow.ready.iter().try_for_each(|(_, memories)| memories.own.fill_source(seed(flow), channel))?;

@@ -1,0 +1,44 @@
+//! The `soak` check: whether the soak at full power ran, and what the sensors showed.
+
+use itertools::Itertools;
+
+use crate::model::{Finding, Telemetry};
+use crate::rules::{CheckOutcome, Scope};
+use crate::text::rate_range;
+
+pub fn inspect(scope: &Scope, _: &mut Vec<Finding>) -> CheckOutcome {
+    let Some(asked_s) = scope.request.soak_s.filter(|_| scope.request.soaks_at_full_power()) else {
+        return CheckOutcome::Unlisted;
+    };
+    let is_wrong = scope.measurements().iter().any(|it| it.wrong.is_some());
+    let Some((attempt, soak)) = scope.node.attempts.iter().find_map(|it| Some((it, it.job.soak()?))) else {
+        let why = if is_wrong { "a result was wrong before it began" } else { "no GPU could be loaded" };
+        return CheckOutcome::Skipped(why.into());
+    };
+    let ran_s = attempt.duration_s - attempt.startup_s;
+    if !attempt.finished() || attempt.duration_s < asked_s {
+        let why = if is_wrong { "a wrong result" } else { "it was" };
+        return CheckOutcome::Skipped(format!(
+            "{why} ended{} after {ran_s:.0} of {asked_s} s",
+            if is_wrong { " it" } else { "" }
+        ));
+    }
+    let with = [soak.copies.as_ref().map(|_| "copies"), soak.rdma.as_ref().map(|_| "RDMA")]
+        .into_iter()
+        .flatten()
+        .join(" and ");
+    let mut seen = format!("{asked_s} s {}", if soak.pulse { "of pulses" } else { "at full load" });
+    seen.extend((!with.is_empty()).then(|| format!(" with {with}")));
+    let telemetry = || scope.facts.telemetry.iter().map(|it| &it.fact);
+    let Some(watts) = rate_range(telemetry().filter_map(Telemetry::mean_power)) else {
+        return CheckOutcome::Seen(format!("{seen}; the GPUs' power could not be read"));
+    };
+    seen += &format!("; {watts} W");
+    let share =
+        |it: &Telemetry| Some(it.mean_power()? / scope.facts.gpu(it.gpu)?.power_limit_w.filter(|&watts| watts > 0.0)?);
+    let least = telemetry().filter_map(share).reduce(f64::min);
+    seen.extend(least.map(|share| format!(", at least {:.0}% of the limit", (100.0 * share).floor())));
+    let hottest = telemetry().filter_map(|it| it.whole()?.temperature_c).max();
+    seen.extend(hottest.map(|celsius| format!("; at most {celsius} C")));
+    CheckOutcome::Seen(seen)
+}

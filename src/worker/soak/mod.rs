@@ -1,0 +1,92 @@
+//! Keeps checked traffic going for a time, with or without the GPUs at full power.
+//!
+//! One thread drives it all, so that the last announced call always names what hung. The GPUs' work is queued ahead and
+//! never pauses, while the kinds of traffic take turns.
+
+mod sensors;
+mod thinned;
+
+use std::time::{Duration, Instant};
+
+use itertools::Itertools;
+pub use sensors::Sensors;
+pub use thinned::Thinned;
+
+use super::channel::Channel;
+use super::gpu::Load;
+use super::protocol::{Event, Order};
+use crate::model::{Fact, Soak};
+use crate::sys::cuda::Result;
+
+const PROGRESS_INTERVAL: Duration = Duration::from_secs(1);
+/// How often a load is looked after when there is no traffic to move.
+const IDLE_TURN: Duration = Duration::from_millis(2);
+
+pub trait Traffic {
+    /// Takes one sample of everything. It calls `between` every few milliseconds.
+    fn turn(&mut self, between: &mut dyn FnMut() -> Result<()>) -> Result<()>;
+    fn has_found_a_fault(&self) -> bool;
+    fn results(&self) -> Vec<Fact>;
+}
+
+pub struct FullPower<'a> {
+    pub load: Load<'a>,
+    pub sensors: Sensors,
+}
+
+/// Goes on until the time is up or a result is wrong, and in either case until the probe has seen the load.
+pub fn run(
+    time: Duration,
+    mut power: Option<FullPower>,
+    traffic: &mut [&mut dyn Traffic],
+    channel: &Channel,
+) -> Result<()> {
+    if let Some(FullPower { load, sensors }) = &mut power {
+        load.tend()?;
+        sensors.start(channel);
+    }
+    let (started, mut released, mut next_progress) = (Instant::now(), false, PROGRESS_INTERVAL);
+    for cycle in 1.. {
+        let mut between = || {
+            let Some(FullPower { load, sensors }) = &mut power else { return Ok(()) };
+            sensors.read_if_due(channel);
+            load.tend()
+        };
+        traffic.iter_mut().try_for_each(|traffic| traffic.turn(&mut between))?;
+        if traffic.is_empty() {
+            std::thread::sleep(IDLE_TURN);
+            between()?;
+        }
+        if cycle == 1 {
+            channel.send(&Event::UnderLoad);
+        }
+        released |= matches!(channel.poll(), Some(Order::Release));
+        let is_wrong = traffic.iter().any(|traffic| traffic.has_found_a_fault())
+            || power.as_ref().is_some_and(|power| power.load.has_found_a_fault());
+        if released && cycle >= Soak::SAMPLES_AT_THE_START && (is_wrong || started.elapsed() >= time) {
+            break;
+        }
+        if started.elapsed() >= next_progress && started.elapsed() < time {
+            next_progress = started.elapsed() + PROGRESS_INTERVAL;
+            channel.results_so_far(results(power.as_ref(), traffic));
+            channel.send(&Event::Progress(progress(started.elapsed(), time, power.as_ref())));
+        }
+    }
+    if let Some(FullPower { load, sensors }) = &mut power {
+        sensors.stop(channel);
+        load.finish()?;
+    }
+    channel.results_so_far(results(power.as_ref(), traffic));
+    power.into_iter().for_each(|power| power.load.free_memory());
+    Ok(())
+}
+
+fn results(power: Option<&FullPower>, traffic: &[&mut dyn Traffic]) -> Vec<Fact> {
+    let of_power = power.into_iter().flat_map(|it| it.load.results().into_iter().chain(it.sensors.results()));
+    traffic.iter().flat_map(|traffic| traffic.results()).chain(of_power).collect()
+}
+
+fn progress(elapsed: Duration, time: Duration, power: Option<&FullPower>) -> String {
+    let [elapsed, time] = [elapsed, time].map(|it| humantime::format_duration(Duration::from_secs(it.as_secs())));
+    [format!("soak: {elapsed} of {time}")].into_iter().chain(power.and_then(|it| it.sensors.describe())).join(", ")
+}
