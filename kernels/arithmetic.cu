@@ -228,33 +228,30 @@ SM_KERNEL(fc_sm_shared) {
     visit.end_without_a_hash(reports);
 }
 
-// Power follows the bits that change, so the operands are random and keep changing. The sums are hashed and
-// cleared after a few terms, before rounding could hide a wrong digit.
+// Power follows the bits that change, so each instruction has other random operands than the one before it, and all get
+// new signs and digits at every step. The sums are hashed and cleared after a few terms, before rounding could hide a
+// wrong digit. Operands that changed within a step would cost a third of the rate in register moves.
 SM_KERNEL(fc_sm_load) {
     const int ROWS = 4, COLUMNS = 16 / Load::D, TURNS = (1 << 22) / (8 * ROWS * COLUMNS * 2 * 32 * Load::D * Load::K);
     Visit visit;
-    u32 a[ROWS][Load::A], b[COLUMNS][Load::B], changes[8];
-    const u32 key = thread_key(seed, 0);
-    UNROLL for (int i = 0; i < ROWS * Load::A; i++) a[i / Load::A][i % Load::A] = random_operand<Load>(mix(key, i), true);
-    UNROLL for (int i = 0; i < COLUMNS * Load::B; i++) b[i / Load::B][i % Load::B] = random_operand<Load>(mix(~key, i), true);
-    UNROLL for (int i = 0; i < 8; i++) changes[i] = mix(key, 32 + i);
+    u32 a[ROWS * Load::A], b[COLUMNS * Load::B], change = thread_key(seed, 0);
+    UNROLL for (int i = 0; i < ROWS * Load::A; i++) a[i] = random_operand<Load>(mix(change, i), true);
+    UNROLL for (int i = 0; i < COLUMNS * Load::B; i++) b[i] = random_operand<Load>(mix(~change, i), true);
     ROLLED for (u32 step = 0; step < steps; step++) {
-        float d[ROWS][COLUMNS][Load::D] = {};
+        float d[ROWS][COLUMNS * Load::D] = {};
 #pragma unroll 8
-        for (int turn = 0; turn < TURNS; turn++) {
-            changes[turn % 8] = changes[turn % 8] * 0x9E3779B1u + (changes[(turn + 3) % 8] >> 9);
-            UNROLL for (int row = 0; row < ROWS; row++) {
-                UNROLL for (int column = 0; column < COLUMNS; column++) Load::mma(d[row][column], a[row], b[column]);
-                a[row][turn % Load::A] ^= changes[(turn + row) % 8] & Load::MIDDLE_AND;
-            }
-            UNROLL for (int column = 0; column < COLUMNS; column++)
-                b[column][turn % Load::B] ^= changes[(turn + column + 4) % 8] & Load::MIDDLE_AND;
-        }
+        for (int turn = 0; turn < TURNS; turn++)
+            UNROLL for (int row = 0; row < ROWS; row++)
+                UNROLL for (int column = 0; column < COLUMNS; column++)
+                    Load::mma(d[row] + column * Load::D, a + row * Load::A, b + column * Load::B);
         UNROLL for (int row = 0; row < ROWS; row++) {
             u32 sum = 0;
-            UNROLL for (int i = 0; i < COLUMNS * Load::D; i++) sum = sum * 0x85EBCA77u + Load::bits(d[row][i / Load::D][i % Load::D]);
+            UNROLL for (int i = 0; i < COLUMNS * Load::D; i++) sum += Load::bits(d[row][i]);
             visit.fold(sum);
         }
+        change = mix(change, step);
+        UNROLL for (int i = 0; i < ROWS * Load::A; i++) a[i] ^= change & Load::MIDDLE_AND;
+        UNROLL for (int i = 0; i < COLUMNS * Load::B; i++) b[i] ^= __funnelshift_l(change, change, 8) & Load::MIDDLE_AND;
     }
     visit.end(reports);
 }

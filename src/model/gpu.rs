@@ -21,7 +21,9 @@ pub struct Gpu {
     /// The memory bus's width times twice its highest clock.
     pub memory_gbps: Option<f64>,
     pub memory_bus_bits: Option<u32>,
+    /// The limit in force, and the one that the board starts with.
     pub power_limit_w: Option<f64>,
+    pub default_power_limit_w: Option<f64>,
     pub numa_node: Option<u32>,
     /// The best link that the GPU and its slot allow together, according to NVML.
     pub pcie_max: Option<PcieLink>,

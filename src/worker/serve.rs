@@ -90,6 +90,7 @@ impl Worker {
             Job::Copy(job) => self.copier.run(job, assignment, &mut self.driver, channel),
             Job::Rdma(job) => self.sender.run(job, assignment, &mut self.driver, channel),
             Job::Collective(job) => {
+                self.tester.release(channel);
                 self.sender.release(channel);
                 self.copier.release(channel)?;
                 collective::run(job, assignment, &mut self.driver, channel)

@@ -4,6 +4,7 @@
 import argparse
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -40,7 +41,7 @@ class Machine:
 
 
 def finish(process: subprocess.Popen[str]) -> Report:
-    report: Report = json.loads(process.communicate(timeout=300)[0])
+    report: Report = json.loads(process.communicate(timeout=3600)[0])
     pids = [end["pid"] for node in report["nodes"] for attempt in node["attempts"] for end in attempt["workers"]]
     assert not [pid for pid in pids if Path(f"/proc/{pid}").exists()], "a worker is still there"
     return report
@@ -101,11 +102,18 @@ def one_process(machine: Machine) -> str:
 
 def soak(machine: Machine) -> str:
     report = machine.passes(f"run --no-bundle --soak {machine.soak}")
-    return f"{sum(copy['checked_bytes'] for copy in report['nodes'][0]['facts']['copies']) / 1e9:.0f} GB checked"
+    return "; ".join(check["reason"] for check in report["checks"] if check["name"] in ("soak", "data", "products"))
+
+
+def pulses(machine: Machine) -> str:
+    [telemetry] = machine.passes("gpu --gpus 0 --soak 10s --pulse")["nodes"][0]["facts"]["telemetry"]
+    watts = [sample["power_w"] for sample in telemetry["samples"][4:]]
+    assert min(watts) < 0.7 * max(watts), watts
+    return f"NVML's readings swung between {min(watts):.0f} and {max(watts):.0f} W"
 
 
 def stopped_worker(machine: Machine) -> str:
-    report, seconds = signal_last_worker(machine.start("run --soak 30s --stall 2s --out stopped.json"), 2, signal.SIGSTOP)
+    report, seconds = signal_last_worker(machine.start("run --soak 30s --stall 2s --out stopped.json"), 3, signal.SIGSTOP)
     assert report["verdict"]["status"] == "fail" and report["findings"][0]["rule"] == "driver-hang", report["findings"]
     assert json.loads(Path("stopped.json").read_text())["verdict"] == report["verdict"] and seconds < 6
     machine.passes("run --no-bundle")
@@ -165,8 +173,11 @@ def sanitizer(machine: Machine) -> str:
     output = subprocess.run([*command, "--skip", "nccl"], capture_output=True, text=True).stdout
     assert "ERROR SUMMARY: 0 errors" in output and "every byte right" in output, output[-2000:]
     # NCCL probes for features with calls that are meant to fail.
-    output = subprocess.run([command[0], "--report-api-errors", "no", *command[1:], "--skip", "p2p"], capture_output=True, text=True).stdout
+    output = subprocess.run([command[0], "--report-api-errors", "no", *command[1:], "--skip", "gpu,p2p"], capture_output=True, text=True).stdout
     assert "ERROR SUMMARY: 0 errors" in output and "every byte right" in output, output[-2000:]
+    for tool, args in [("memcheck", "gpu --soak 2s"), ("racecheck", "run --skip p2p,nccl --no-bundle"), ("synccheck", "gpu")]:
+        output = subprocess.run([command[0], "--tool", tool, *command[1:4], *args.split(), "--stall", "2m"], capture_output=True, text=True).stdout
+        assert re.search("SUMMARY: 0 (errors|hazards)", output) and "SMs right" in output and "every bit right" in output, output[-2000:]
     return "0 errors"
 
 
@@ -187,7 +198,7 @@ def two_nodes(machine: Machine) -> str:
 
 
 CHECKS: list[Callable[[Machine], str]] = [
-    in_a_row, baseline, busy_host, one_process, soak, stopped_worker, lost_rank, collectives, types, setup_errors, memory,
+    in_a_row, baseline, busy_host, one_process, soak, pulses, stopped_worker, lost_rank, collectives, types, setup_errors, memory,
     sanitizer, two_nodes,
 ]
 

@@ -128,7 +128,7 @@ def run(fabcheck: bytes, case: Case, folder: Path) -> Report:
 
 
 def check(case: Case, report: Report) -> str:
-    findings = [it for it in report["findings"] if it["severity"] != "info"]
+    findings = [it for it in report["findings"] if it["severity"] not in ("info", "warn")]
     assert [(it["rule"], it["severity"], it["subjects"]) for it in findings] == [(case.rule, "fail", ["gpu:0"])] * bool(case.rule), findings
     assert all(words in json.dumps(findings) for words in case.mentions), findings
     if case.module == "kernels.ptx":

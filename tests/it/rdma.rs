@@ -18,16 +18,7 @@ fn with_fault(machine: &str, fault: &str, command: &str) -> Report {
 /// RDMA alone, on one rail or two of each node.
 fn cluster(nodes: u32, fault: &str) -> Report {
     let lines = format!("nodes = {nodes}\ngranted = [2, 3]\nfault = [{fault}]");
-    run(H100, &lines, "cluster --skip p2p,nccl --no-bundle")
-}
-
-fn results(report: &Report) -> &[Value] {
-    report.0["nodes"][0]["facts"]["rdma"].as_array().unwrap()
-}
-
-fn check<'a>(report: &'a Report, name: &str) -> (&'a str, &'a str) {
-    let check = report.0["checks"].as_array().unwrap().iter().find(|check| check["name"] == name).unwrap();
-    (check["status"].as_str().unwrap(), check["reason"].as_str().unwrap())
+    run(H100, &lines, "cluster --skip gpu,p2p,nccl --no-bundle")
 }
 
 #[test]
@@ -55,7 +46,7 @@ fn gpu_memory_is_registered_as_nccl_would() {
     ] {
         let report = run(machine, setting, "rdma");
         report.assert("pass", &[], &[]);
-        let mut on_gpus = results(&report).iter().filter(|result| !result["gpu"].is_null()).peekable();
+        let mut on_gpus = report.facts("rdma").iter().filter(|result| !result["gpu"].is_null()).peekable();
         assert!(on_gpus.peek().is_some() && on_gpus.all(|result| result["registration"] == how), "{machine}");
     }
 }
@@ -70,7 +61,7 @@ fn only_the_adapters_of_this_jobs_gpus_and_settings_get_traffic() {
     ] {
         let report = run(H100, lines, &format!("rdma {flags}"));
         let used: std::collections::BTreeSet<_> =
-            results(&report).iter().map(|it| it["from"]["name"].as_str().unwrap()).collect();
+            report.facts("rdma").iter().map(|it| it["from"]["name"].as_str().unwrap()).collect();
         assert_eq!(Vec::from_iter(used).join(" "), expected);
     }
 }
@@ -84,7 +75,7 @@ fn a_stage_that_cannot_run_is_skipped_in_a_run_and_no_pass_by_name() {
         ("a100-sxm-4", "env.NCCL_IB_DISABLE = '1'", "NCCL_IB_DISABLE"),
     ] {
         let whole = run(machine, lines, "run --skip p2p,nccl --no-bundle");
-        let (status, why) = check(&whole, "rdma");
+        let (status, why) = whole.check("rdma");
         assert!(
             status == "skipped" && why.contains(reason) && ["pass", "warn"].contains(&whole.status()),
             "{machine}: {why}"
@@ -143,7 +134,7 @@ fn acs_that_cannot_be_read_still_shows_in_gpu_memory() {
 fn one_slow_moment_is_cleared_by_its_retest() {
     let report = with_fault(H100, "kind = 'slow', path = 'nic', nics = ['mlx5_3'], factor = 0.3, times = 10", "rdma");
     report.assert("pass", &[], &[]);
-    assert!(results(&report).iter().any(|result| result["concurrency"] == "retest"));
+    assert!(report.facts("rdma").iter().any(|result| result["concurrency"] == "retest"));
 }
 
 #[test]
@@ -182,7 +173,7 @@ fn isolated_rails_are_untested_on_a_node_and_tested_across_nodes() {
     }
     let report = cluster(2, "{ kind = 'isolated-rails' }");
     report.assert("pass", &[], &[]);
-    assert!(check(&report, "rdma-rails").1.starts_with("4 ports"));
+    assert!(report.check("rdma-rails").1.starts_with("4 ports"));
 }
 
 #[test]
@@ -196,7 +187,7 @@ fn two_nodes_share_the_blame_for_a_dead_cable_and_nccl_never_meets_it() {
 #[test]
 fn a_counter_at_its_ceiling_is_unknown() {
     let report = with_fault("a100-sxm-4", "kind = 'saturated-counters'", "rdma");
-    assert_eq!((report.status(), check(&report, "port-counters").0), ("pass", "skipped"));
+    assert_eq!((report.status(), report.check("port-counters").0), ("pass", "skipped"));
 }
 
 #[test]

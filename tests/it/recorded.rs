@@ -23,8 +23,15 @@ fn the_simulated_machine_matches_the_real_one() {
     };
     let gpu = ["name", "bus_id", "vbios", "compute_capability", "memory_bytes", "numa_node", "pcie_max", "mig"]
         .map(|field| format!("/gpus/0/{field}"));
-    let state =
-        ["links", "pcie", "fabric", "memory_health", "recovery_action"].map(|field| format!("/gpu_states/0/{field}"));
+    let state = [
+        "links",
+        "pcie",
+        "fabric",
+        "memory_health/volatile_uncorrected",
+        "memory_health/remap_pending",
+        "recovery_action",
+    ]
+    .map(|field| format!("/gpu_states/0/{field}"));
     let others = [
         "/pci",
         "/pci_states",
@@ -43,8 +50,8 @@ fn the_simulated_machine_matches_the_real_one() {
             .as_array()
             .unwrap()
             .iter()
-            // The recording's release had no such stage.
-            .filter(|check| check["name"] != "rdma")
+            // The recording's release had no such stages.
+            .filter(|check| !["rdma", "memory", "arithmetic"].contains(&check["name"].as_str().unwrap()))
             .map(|check| format!("{} {}", check["name"], check["status"]))
             .collect::<Vec<_>>()
     };

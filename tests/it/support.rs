@@ -124,6 +124,22 @@ impl Report {
         self.0["verdict"]["suspects"].as_array().unwrap().iter().map(|part| part.as_str().unwrap()).collect()
     }
 
+    /// Of the first node.
+    pub fn facts(&self, kind: &str) -> &[Value] {
+        self.0["nodes"][0]["facts"][kind].as_array().map_or(&[], Vec::as_slice)
+    }
+
+    /// The check's status and reason.
+    pub fn check(&self, name: &str) -> (&str, &str) {
+        let check = self.0["checks"].as_array().unwrap().iter().find(|check| check["name"] == name).unwrap();
+        (check["status"].as_str().unwrap(), check["reason"].as_str().unwrap())
+    }
+
+    /// Of the first finding.
+    pub fn message(&self) -> &str {
+        self.0["findings"][0]["message"].as_str().unwrap()
+    }
+
     /// The rules of the findings above `info`, in order.
     pub fn rules(&self) -> Vec<&str> {
         let raised = self.0["findings"].as_array().unwrap().iter().filter(|finding| finding["severity"] != "info");

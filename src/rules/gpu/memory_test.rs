@@ -18,6 +18,8 @@ use crate::text::{gpu_list, rate_range};
 pub const CHECK: &str = "memory";
 /// With less than this share covered, the memory is not called good.
 const ENOUGH_COVERED: f64 = 0.9;
+/// Under this share of the default limit, the memory test itself may reach the limit.
+const LOW_POWER_LIMIT: f64 = 0.75;
 
 pub fn inspect(scope: &Scope, findings: &mut Vec<Finding>) -> CheckOutcome {
     let all = &scope.facts.memory;
@@ -126,10 +128,23 @@ fn slow(scope: &Scope, speeds: &[&Assessed]) -> Vec<Finding> {
         message.extend(worst.needs_retest.then_some("; it was not measured again"));
         let severity = if worst.needs_retest { Severity::Inconclusive } else { worst.slow? };
         let finding = low_bandwidth::RULE.finding(severity, message).about(gpus.into_iter().map(Part::gpu));
-        Some(
-            with_figure(scope, finding, worst)
-                .first_step("Compare the memory clock in `nvidia-smi -q -d CLOCK` with its maximum."),
-        )
+        Some(with_other_causes(scope, with_figure(scope, finding, worst), worst))
     };
     slow.chunks(if slow.len() > 3 { slow.len() } else { 1 }).filter_map(finding).collect()
+}
+
+/// Under a low power limit the SMs run too slowly to fill the bus. An H200 at 200 of its 700 W reached 30% of it.
+fn with_other_causes(scope: &Scope, finding: Finding, it: &Assessed) -> Finding {
+    let gpu = it.gpus().find_map(|gpu| scope.facts.gpu(gpu));
+    match gpu.and_then(|gpu| gpu.power_limit_w.zip(gpu.default_power_limit_w)) {
+        Some((limit, default)) if limit < LOW_POWER_LIMIT * default => {
+            let message = format!("{}, under a power limit of {limit:.0} W", finding.message);
+            Finding { message, severity: finding.severity.min(Severity::Warn), ..finding }
+                .action(Action::FixConfig)
+                .only_step(format!(
+                    "Raise the limit to its default with `nvidia-smi -pl {default:.0}`, unless it is meant."
+                ))
+        }
+        _ => finding.first_step("Compare the clocks in `nvidia-smi -q -d CLOCK` with their maximum."),
+    }
 }

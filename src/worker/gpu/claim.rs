@@ -7,6 +7,8 @@ const PAGE: u64 = 2 << 20;
 /// Left for what the driver and this worker allocate on the way.
 const RESERVE: u64 = 128 << 20;
 const SMALLEST_BUFFER: u64 = 64 << 20;
+/// Enough for the products, the copies and the adapters.
+const ROOM_FOR_OTHERS: u64 = 3 << 30;
 
 #[derive(Default)]
 pub struct Claim {
@@ -25,13 +27,13 @@ impl Claim {
     /// the next request.
     pub fn take(context: Context, free_bytes: u64, slices: u64) -> Result<Self> {
         let mut left = free_bytes.saturating_sub(RESERVE) / PAGE * PAGE;
-        let (mut buffers, mut request) = (Vec::new(), left);
+        let (mut buffers, mut request) = (Vec::new(), left.min(ROOM_FOR_OTHERS));
         while request >= SMALLEST_BUFFER {
             match Buffer::on_device(context, request) {
                 Ok(buffer) => {
                     buffers.push(buffer);
                     left -= request;
-                    request = request.min(left);
+                    request = left;
                 }
                 Err(error) if error.is_shortage() => request = request / 2 / PAGE * PAGE,
                 Err(error) => return Err(error),
@@ -44,6 +46,18 @@ impl Claim {
             (0..end).step_by(size as usize).map(move |offset| Slice { buffer, offset, bytes: size.min(end - offset) })
         };
         Ok(Self { slices: buffers.iter().enumerate().flat_map(cut).collect(), buffers })
+    }
+
+    /// Frees only what later work needs. The driver clears what is freed, at about 330 GB/s on an H100, and no copy can be
+    /// timed until it has done so. NCCL's start-up can hide that wait.
+    pub fn make_room(&mut self) {
+        let mut freed = 0;
+        self.slices.clear();
+        self.buffers.retain(|buffer| {
+            let is_kept = freed >= ROOM_FOR_OTHERS;
+            freed += buffer.all().bytes();
+            is_kept
+        });
     }
 
     pub fn slices(&self) -> usize {

@@ -113,7 +113,7 @@ impl<'a> Load<'a> {
     }
 
     pub fn free_memory(mut self) {
-        self.gpus.iter_mut().for_each(|gpu| gpu.test.free_memory());
+        self.gpus.iter_mut().for_each(|gpu| gpu.test.queue.free_memory(self.channel));
     }
 }
 

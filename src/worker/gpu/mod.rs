@@ -93,9 +93,17 @@ impl Tester {
             let samples = if job.retest { RETEST_LOAD_SAMPLES } else { LOAD_SAMPLES };
             (0..samples as u64).try_for_each(|round| gpu.push(load(LOAD_STEPS, round)))
         })?;
+        if !job.retest {
+            on_all(&visit_the_rest)?;
+        }
         on_all(&|gpu| {
-            let done = if job.retest { Ok(()) } else { visit_the_rest(gpu) };
-            done.map(|()| gpu.free_memory())
+            // Peer access would map whatever is still held into every peer.
+            if job.gpus.len() > 1 {
+                gpu.queue.free_memory(channel)
+            } else {
+                gpu.queue.claim.make_room()
+            }
+            Ok(())
         })?;
         if let Some(cublas) = job.products.then(|| driver.cublas(channel)).flatten() {
             on_all(&|gpu| gpu.start_products(cublas, pattern_seed(0)))?;
@@ -104,9 +112,14 @@ impl Tester {
                 let work = |&format| Work::Products { format, seed: pattern_seed(0) ^ 1, count: 2 };
                 gpu.product_formats.iter().map(work).collect_vec().into_iter().try_for_each(|work| gpu.push(work))
             })?;
-            gpus.iter_mut().for_each(GpuTest::free_memory);
+            gpus.iter_mut().for_each(|gpu| gpu.queue.products = None);
         }
         Ok(())
+    }
+
+    /// Gives back the memory that is still held, for NCCL.
+    pub fn release(&mut self, channel: &Channel) {
+        self.queues.values_mut().for_each(|queue| queue.free_memory(channel));
     }
 
     /// Sets up the load of a soak. It takes all the memory that the soak's traffic has left.

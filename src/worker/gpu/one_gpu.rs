@@ -31,16 +31,12 @@ impl<'a> GpuTest<'a> {
     pub fn take_memory(&mut self, slices: u64) -> Result<()> {
         let gpu = self.queue.gpu;
         self.channel.announce("cuMemAlloc", Phase::Startup, &[gpu.index]);
+        self.queue.claim = Claim::default();
         self.record.memory.free_bytes = gpu.context.free_bytes()?;
         if self.spared.is_none() {
             self.queue.claim = Claim::take(gpu.context, self.record.memory.free_bytes, slices)?;
         }
         Ok(())
-    }
-
-    pub fn free_memory(&mut self) {
-        self.channel.announce("cuMemFree", Phase::Teardown, &[self.queue.gpu.index]);
-        (self.queue.claim, self.queue.products) = (Claim::default(), None);
     }
 
     /// Makes a first product in each format, which also has the library load its kernel. What the library refuses is

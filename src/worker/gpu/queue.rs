@@ -67,6 +67,11 @@ impl Queue {
         Ok(Self { gpu, kernels, claim, products: None, streams, pending, spare })
     }
 
+    pub fn free_memory(&mut self, channel: &Channel) {
+        channel.announce("cuMemFree", Phase::Teardown, &[self.gpu.index]);
+        (self.claim, self.products) = (Claim::default(), None);
+    }
+
     fn slot(&mut self) -> Result<Slot> {
         let context = self.gpu.context;
         let new = || {

@@ -112,6 +112,7 @@ fn open(nvml: &'static Nvml, index: GpuIndex, bus: &Bus) -> Result<(Device<'stat
     let link = device.max_pcie_link_gen().ok().zip(device.max_pcie_link_width().ok());
     let memory_bus_bits = device.memory_bus_width().ok().filter(|&bits| bits > 0);
     let memory_mhz = device.max_clock_info(Clock::Memory).ok().filter(|&mhz| mhz > 0);
+    let watts = |milliwatts: u32| f64::from(milliwatts) / 1e3;
     let gpu = Gpu {
         id: index.into(),
         name: device.name().ok(),
@@ -127,7 +128,8 @@ fn open(nvml: &'static Nvml, index: GpuIndex, bus: &Bus) -> Result<(Device<'stat
             .zip(memory_mhz)
             .map(|(bits, mhz)| (f64::from(bits) * f64::from(mhz) / 4e3).round()),
         memory_bus_bits,
-        power_limit_w: device.enforced_power_limit().ok().map(|milliwatts| f64::from(milliwatts) / 1e3),
+        power_limit_w: device.enforced_power_limit().ok().map(watts),
+        default_power_limit_w: device.power_management_limit_default().ok().map(watts),
         numa_node: bus_id.and_then(|bus_id| bus.device(bus_id)?.numa_node),
         pcie_max: link.map(|(generation, width)| PcieLink { generation, width }).filter(|link| link.gbps() > 0.0),
         c2c_gbps: c2c_gbps(&device),

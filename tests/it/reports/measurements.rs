@@ -47,9 +47,16 @@ fn wrong_data_of_any_kind_fails_the_run() {
                 // This row's speed is not judged, and its bytes count all the same.
                 TestKind::Collective => facts.collectives.iter_mut().find(|row| row.in_place).unwrap().wrong = Some(1),
                 TestKind::Rdma => facts.rdma[0].corruption = corruption(),
+                TestKind::Memory => facts.memory[0].corruption = corruption(),
+                TestKind::Arithmetic => facts.arithmetic[0].checked.wrong = Some(WrongLaunch::default()),
             }
         });
-        assert_eq!((report.status(), report.rules()), ("fail", vec!["data-corruption"]), "{kind:?}");
+        let rule = match kind {
+            TestKind::Memory => "gpu-memory-error",
+            TestKind::Arithmetic => "compute-error",
+            _ => "data-corruption",
+        };
+        assert_eq!((report.status(), report.rules()), ("fail", vec![rule]), "{kind:?}");
     }
 }
 
@@ -63,6 +70,8 @@ fn a_slow_result_of_any_kind_is_no_pass_until_it_is_measured_again() {
                 TestKind::Latency => facts.latencies.last_mut().unwrap().latency_ns = 20_000.0,
                 TestKind::Collective => facts.collectives.last_mut().unwrap().busbw_gbps = 1.0,
                 TestKind::Rdma => facts.rdma[0].samples = vec![1.0; 5],
+                TestKind::Memory => facts.memory[0].samples_gbps = vec![1.0; 4],
+                TestKind::Arithmetic => facts.arithmetic.last_mut().unwrap().samples_tflops = vec![1.0; 3],
             }
         });
         assert_eq!((report.status(), report.rules().len()), ("inconclusive", 1), "{kind:?}");
