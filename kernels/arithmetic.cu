@@ -229,18 +229,17 @@ SM_KERNEL(fc_sm_shared) {
 }
 
 // Power follows the bits that change, so each instruction has other random operands than the one before it, and all get
-// new signs and digits at every step. The sums are hashed and cleared after a few terms, before rounding could hide a
-// wrong digit. Operands that changed within a step would cost a third of the rate in register moves.
+// new signs, digits and exponents at every step. The sums are hashed and cleared at every step too, before rounding
+// could hide more than their last digits. On an H100, larger tiles and operands that change more often are slower.
 SM_KERNEL(fc_sm_load) {
-    const int ROWS = 4, COLUMNS = 16 / Load::D, TURNS = (1 << 22) / (8 * ROWS * COLUMNS * 2 * 32 * Load::D * Load::K);
+    const int ROWS = 2, COLUMNS = 2, TURNS = (1 << 22) / (8 * ROWS * COLUMNS * 2 * 32 * Load::D * Load::K);
     Visit visit;
     u32 a[ROWS * Load::A], b[COLUMNS * Load::B], change = thread_key(seed, 0);
-    UNROLL for (int i = 0; i < ROWS * Load::A; i++) a[i] = random_operand<Load>(mix(change, i), true);
-    UNROLL for (int i = 0; i < COLUMNS * Load::B; i++) b[i] = random_operand<Load>(mix(~change, i), true);
+    UNROLL for (int i = 0; i < ROWS * Load::A; i++) a[i] = mix(change, i) & LOAD_AND | LOAD_OR;
+    UNROLL for (int i = 0; i < COLUMNS * Load::B; i++) b[i] = mix(~change, i) & LOAD_AND | LOAD_OR;
     ROLLED for (u32 step = 0; step < steps; step++) {
         float d[ROWS][COLUMNS * Load::D] = {};
-#pragma unroll 8
-        for (int turn = 0; turn < TURNS; turn++)
+        UNROLL for (int turn = 0; turn < TURNS; turn++)
             UNROLL for (int row = 0; row < ROWS; row++)
                 UNROLL for (int column = 0; column < COLUMNS; column++)
                     Load::mma(d[row] + column * Load::D, a + row * Load::A, b + column * Load::B);
@@ -250,8 +249,8 @@ SM_KERNEL(fc_sm_load) {
             visit.fold(sum);
         }
         change = mix(change, step);
-        UNROLL for (int i = 0; i < ROWS * Load::A; i++) a[i] ^= change & Load::MIDDLE_AND;
-        UNROLL for (int i = 0; i < COLUMNS * Load::B; i++) b[i] ^= __funnelshift_l(change, change, 8) & Load::MIDDLE_AND;
+        UNROLL for (int i = 0; i < ROWS * Load::A; i++) a[i] ^= change & LOAD_AND;
+        UNROLL for (int i = 0; i < COLUMNS * Load::B; i++) b[i] ^= __funnelshift_l(change, change, 8) & LOAD_AND;
     }
     visit.end(reports);
 }

@@ -101,7 +101,9 @@ struct Int8 : Byte, M16N8<4> {
     MMA_M16N8("mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32", "+r")
 };
 
+// The load's operands have eight different exponents.
 typedef Bf16 Load;
+const u32 LOAD_AND = 0x83FF83FF, LOAD_OR = 0x3C003C00;
 
 #else
 
@@ -135,5 +137,6 @@ struct Int8 : Byte {
 };
 
 typedef Fp16 Load;
+const u32 LOAD_AND = 0x9FFF9FFF, LOAD_OR = 0x20002000;
 
 #endif

@@ -5,7 +5,7 @@ use itertools::Itertools;
 use super::rdma::broken_adapters;
 use crate::model::{
     Attempt, ComputeMode, DataType, Gpu, GpuIndex, Job, NcclVersion, Node, Operation, Outcome, Part, Phase, Purpose,
-    Reduction, Request,
+    Reduction, Request, Stage,
 };
 
 /// Why a GPU that was chosen gets no traffic.
@@ -74,26 +74,31 @@ fn dead_after(node: &Node, attempt: &Attempt) -> Vec<GpuIndex> {
     canaries.filter(|gpu| attempt.job.gpus().contains(gpu)).copied().collect()
 }
 
-/// A crash in the matrices takes the whole worker, whichever of the copies in flight caused it. After the first, they
+/// A crash takes the whole worker, whichever of the copies or kernels in flight caused it. After a stage's first, they
 /// run one at a time.
-pub fn first_crash_in_matrices(node: &Node) -> Option<&Attempt> {
-    node.attempts.iter().find(|attempt| {
-        let (Job::Copy(job), Outcome::Crashed { call, .. }) = (&attempt.job, &attempt.outcome) else { return false };
-        (attempt.purpose, call.phase) == (Purpose::Measure, Phase::Traffic)
-            && job.gpus.len() > 1
-            && dead_after(node, attempt).is_empty()
-    })
+pub fn first_crash_among_several(node: &Node, stage: Stage) -> Option<&Attempt> {
+    let is_first_pass = |it: &&Attempt| it.purpose == Purpose::Measure && it.job.stage() == Some(stage);
+    node.attempts.iter().filter(is_first_pass).find(|attempt| is_unplaced_crash(node, attempt))
 }
 
+fn is_unplaced_crash(node: &Node, attempt: &Attempt) -> bool {
+    matches!(&attempt.outcome, Outcome::Crashed { call, .. } if call.phase == Phase::Traffic)
+        && matches!(attempt.job, Job::Copy(_) | Job::Gpu(_))
+        && attempt.job.gpus().len() > 1
+        && dead_after(node, attempt).is_empty()
+}
+
+/// A soak at full power is not run again, so its crash stays unplaced.
 pub fn crashed_among_several(node: &Node, attempt: &Attempt) -> bool {
-    first_crash_in_matrices(node) == Some(attempt)
+    attempt.job.stage().is_some_and(|stage| first_crash_among_several(node, stage) == Some(attempt))
+        || attempt.job.soak().is_some() && is_unplaced_crash(node, attempt)
 }
 
-/// Gives the parts blamed for broken copies. A GPU at the end of two broken pairs replaces both pairs.
-pub fn broken_by_copies(node: &Node) -> Vec<Part> {
+/// Gives the parts blamed for a stage's broken attempts. A GPU at the end of two broken pairs replaces both pairs.
+pub fn broken_in(node: &Node, stage: Stage) -> Vec<Part> {
     let broke = |attempt: &&Attempt| {
-        let copied = matches!(attempt.job, Job::Copy(_)) && attempt.purpose != Purpose::Canary;
-        copied && attempt.broke() && !crashed_among_several(node, attempt)
+        let is_its_own = attempt.job.stage() == Some(stage) && attempt.purpose != Purpose::Canary;
+        is_its_own && attempt.broke() && !crashed_among_several(node, attempt)
     };
     let parts = node.attempts.iter().filter(broke).flat_map(|attempt| blame(node, attempt)).unique().collect_vec();
     let repeated = parts.iter().flat_map(Part::gpus).duplicates().map(Part::Gpu).collect_vec();

@@ -44,7 +44,7 @@ fn local_attempts(node: &Node, purpose: Purpose) -> impl Iterator<Item = (usize,
 
 fn base_job(request: &Request, node: &Node, usable: &[GpuIndex]) -> Option<CollectiveJob> {
     // A part that hung a copy would hang a collective too, and teach nothing new.
-    let broken = usable::broken_by_copies(node);
+    let broken = [Stage::Gpu, Stage::P2p].map(|stage| usable::broken_in(node, stage)).concat();
     let count = request.sweep.as_ref().and_then(|sweep| sweep.gpu_count).map_or(usize::MAX, |count| count as usize);
     let gpus = usable.iter().copied().filter(|&gpu| !suspects::leave_out(&broken, gpu)).take(count).collect_vec();
     let gpus = gpus.into_iter().flat_map(|gpu| vec![gpu; request.ranks_per_gpu.unwrap_or(1) as usize]).collect_vec();

@@ -7,7 +7,7 @@ use itertools::Itertools;
 use super::{Retests, Round, Task, gives_up, rounds_apart};
 use crate::analysis::{Hop, Links, Measurement, measurement, touches, tournament, usable};
 use crate::model::{
-    Attempt, Batch, Concurrency, CopyJob, Direction, Engine, GpuIndex, Job, Node, Part, Purpose, Request, Route,
+    Attempt, Batch, Concurrency, CopyJob, Direction, Engine, GpuIndex, Job, Node, Part, Purpose, Request, Route, Stage,
     TestKind, TestResult, Transfer,
 };
 
@@ -70,7 +70,7 @@ struct Planner<'a> {
 impl<'a> Planner<'a> {
     /// `None` if the stage has given up, or has no GPU left.
     fn new(node: &'a Node, usable: &[GpuIndex]) -> Option<Self> {
-        let broken = usable::broken_by_copies(node);
+        let broken = usable::broken_in(node, Stage::P2p);
         let is_sound = |&gpu: &GpuIndex| !broken.iter().any(|part| part.covers(&Part::gpu(gpu)));
         let gpus = usable.iter().copied().filter(is_sound).collect_vec();
         (!gpus.is_empty() && !gives_up(attempts(node))).then(|| Self {
@@ -112,7 +112,7 @@ impl<'a> Planner<'a> {
         let copied = |it: Measurement| if let TestResult::Copy(copy) = it.result { Some(copy.transfer) } else { None };
         let done: BTreeSet<Transfer> = measurement::current(self.node).filter_map(copied).collect();
         batches.iter_mut().for_each(|batch| batch.transfers.retain(|transfer| !done.contains(transfer)));
-        if usable::first_crash_in_matrices(self.node).is_some() {
+        if usable::first_crash_among_several(self.node, Stage::P2p).is_some() {
             let transfers = batches.into_iter().flat_map(|batch| batch.transfers);
             batches = transfers
                 .map(|transfer| Batch { transfers: vec![transfer], concurrency: Concurrency::Isolated })

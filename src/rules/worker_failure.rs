@@ -4,7 +4,7 @@ use itertools::Itertools;
 
 use super::{Rule, Scope};
 use crate::analysis::usable;
-use crate::model::{Action, Attempt, Call, Finding, Job, Part, Severity};
+use crate::model::{Action, Attempt, Call, Finding, Job, Part, Severity, Stage};
 use crate::text::gpu_list;
 
 pub const AFTER_AN_ADAPTER_FAILED: &str = "Look in the kernel log for the adapter's driver, and reboot. If it returns, update the adapter's firmware or replace it.";
@@ -29,7 +29,7 @@ pub fn findings<'a>(
     rule: &Rule,
     broken: impl Iterator<Item = (String, &'a Attempt, String)>,
 ) -> Vec<Finding> {
-    let by_copies = usable::broken_by_copies(scope.node);
+    let by_copies = usable::broken_in(scope.node, Stage::P2p);
     let finding = |(evidence, attempt, message): (String, &Attempt, String)| {
         let widen = |part: Part| {
             let mut gpus = by_copies.iter().filter(|it| matches!((&attempt.job, it), (Job::Copy(_), Part::Gpu(_))));
@@ -40,15 +40,23 @@ pub fn findings<'a>(
         let is_an_adapters = attempt.outcome.call().is_some_and(|call| !call.nics.is_empty() && call.gpus.is_empty());
         let finding = if is_an_adapters { finding.only_step(AFTER_AN_ADAPTER_FAILED) } else { finding };
         if usable::crashed_among_several(scope.node, attempt) {
-            finding.detail("other copies were running too, and it did not come back with one at a time")
+            finding.detail(match &attempt.job {
+                job if job.soak().is_some() => "all GPUs were at work, so it cannot be laid to one",
+                Job::Gpu(_) => "other GPUs were at work too, and it did not come back with one at a time",
+                _ => "other copies were running too, and it did not come back with one at a time",
+            })
         } else if attempt.workers.iter().any(|end| end.unreaped) {
             finding.detail("the worker could not be killed, so the node needs a reboot")
         } else {
             finding
         }
     };
-    // If the crash came back with one copy at a time, that later attempt reports it.
-    let placed = |attempt: &Attempt| by_copies.is_empty() || !usable::crashed_among_several(scope.node, attempt);
+    // If the crash came back with one at a time, that later attempt reports it.
+    let came_back = |attempt: &Attempt| {
+        let stage = attempt.job.stage().filter(|_| attempt.job.soak().is_none());
+        stage.is_some_and(|stage| !usable::broken_in(scope.node, stage).is_empty())
+    };
+    let placed = |attempt: &Attempt| !usable::crashed_among_several(scope.node, attempt) || !came_back(attempt);
     let findings = broken.filter(|(_, attempt, _)| placed(attempt)).map(finding);
     findings.unique_by(|finding| finding.subjects.clone()).collect()
 }

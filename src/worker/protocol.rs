@@ -24,6 +24,8 @@ pub struct Assignment {
     pub nccl_lib: Option<String>,
     /// Have the probe look for libnccl.
     pub find_nccl: bool,
+    /// The GPU stage may set up what the copies will need.
+    pub copies_follow: bool,
     /// The GPUs on which NVML has hung.
     pub skip: Vec<GpuIndex>,
 }

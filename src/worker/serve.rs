@@ -86,7 +86,12 @@ impl Worker {
             }
             Job::Enumerate => self.driver.enumerate(channel),
             Job::Gpu(job @ GpuJob { soak: Some(soak), .. }) => self.soak(job, soak, assignment, channel),
-            Job::Gpu(job) => self.tester.run(job, assignment, &mut self.driver, channel),
+            Job::Gpu(job) => {
+                self.tester.run(job, assignment, &mut self.driver, channel, |gpu| match assignment.copies_follow {
+                    true => self.copier.pin_ahead(gpu, assignment, channel),
+                    false => Ok(()),
+                })
+            }
             Job::Copy(job) => self.copier.run(job, assignment, &mut self.driver, channel),
             Job::Rdma(job) => self.sender.run(job, assignment, &mut self.driver, channel),
             Job::Collective(job) => {
@@ -104,7 +109,7 @@ impl Worker {
         let Self { driver, tester, copier, sender, .. } = self;
         soak.copies.iter().try_for_each(|job| copier.open(job, assignment, driver, channel))?;
         let mut rdma = soak.rdma.as_ref().map(|job| sender.sustain(job, assignment, driver, channel)).transpose()?;
-        let load = tester.start_load(job, assignment, driver, channel)?;
+        let load = tester.start_load((job, soak), assignment, driver, channel)?;
         let copies = soak.copies.as_ref().map(|job| SustainedCopies::new(copier, &job.batches, driver, channel));
         let mut copies = copies.transpose()?;
         let traffic =

@@ -175,8 +175,10 @@ def sanitizer(machine: Machine) -> str:
     # NCCL probes for features with calls that are meant to fail.
     output = subprocess.run([command[0], "--report-api-errors", "no", *command[1:], "--skip", "gpu,p2p"], capture_output=True, text=True).stdout
     assert "ERROR SUMMARY: 0 errors" in output and "every byte right" in output, output[-2000:]
-    for tool, args in [("memcheck", "gpu --soak 2s"), ("racecheck", "run --skip p2p,nccl --no-bundle"), ("synccheck", "gpu")]:
-        output = subprocess.run([command[0], "--tool", tool, *command[1:4], *args.split(), "--stall", "2m"], capture_output=True, text=True).stdout
+    # The memory test has no shared memory to race in, and is far too slow under that tool.
+    for tool, args in [("memcheck", "gpu --soak 2s"), ("racecheck --kernel-name kns=fc_sm_shared", "gpu"), ("synccheck", "gpu")]:
+        whole = [command[0], "--tool", *tool.split(), *command[1:4], *args.split(), "--stall", "2m"]
+        output = subprocess.run(whole, capture_output=True, text=True).stdout
         assert re.search("SUMMARY: 0 (errors|hazards)", output) and "SMs right" in output and "every bit right" in output, output[-2000:]
     return "0 errors"
 

@@ -106,7 +106,7 @@ fn slow_memory_is_one_finding_against_twins_or_against_the_bus() {
 fn a_slow_moment_is_cleared_by_the_retest() {
     for path in ["memory", "compute"] {
         let report =
-            judged(A100, &format!("{{ kind = 'slow', path = '{path}', gpus = [3], factor = 0.5, times = 3 }}"), "gpu");
+            judged(A100, &format!("{{ kind = 'slow', path = '{path}', gpus = [3], factor = 0.5, times = 7 }}"), "gpu");
         report.assert("pass", &[], &[]);
         assert!(report.facts("memory").iter().any(|result| result["company"] == "retest"), "{path}");
     }

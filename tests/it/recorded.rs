@@ -34,7 +34,7 @@ fn the_simulated_machine_matches_the_real_one() {
     .map(|field| format!("/gpu_states/0/{field}"));
     let others = [
         "/pci",
-        "/pci_states",
+        "/pci_states/0",
         "/driver",
         "/system/0/virtual_machine",
         "/transports/0/network",

@@ -96,9 +96,10 @@ fn fault(result: &Sourced<ArithmeticResult>) -> Option<Hit<'_>> {
 /// Finds a GPU whose SMs are all wrong alike, on operands that no known answer has.
 fn against_twins<'a>(scope: &Scope<'a>) -> Vec<Hit<'a>> {
     let voters = scope.facts.arithmetic.iter().filter(|it| it.hash.is_some() && it.checked.wrong.is_none());
-    let voters = voters.filter(|it| it.concurrency == Concurrency::Isolated);
+    let voters =
+        voters.filter(|it| it.concurrency == Concurrency::Isolated).unique_by(|it| (it.gpu, it.workload, it.format));
     let model = |it: &ArithmeticResult| scope.facts.gpu(it.gpu).map(|gpu| (&gpu.name, gpu.compute_capability));
-    let ballots = voters.into_group_map_by(|it| (&it.origin, it.workload, it.format, model(it)));
+    let ballots = voters.into_group_map_by(|it| (it.workload, it.format, model(it)));
     let mut hits = Vec::new();
     for (_, twins) in ballots.into_iter().sorted_by_key(|&(key, _)| key) {
         let votes = twins.iter().counts_by(|it| it.hash);

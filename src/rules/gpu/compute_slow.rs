@@ -32,7 +32,7 @@ pub fn findings(scope: &Scope) -> Vec<Finding> {
     let finding = |group: &[(&Assessed, &ArithmeticResult)]| {
         let ((it, result), gpus) = (group[0], group.iter().map(|(_, it)| it.gpu).sorted().collect_vec());
         let when = if it.conditions.at_full_power { " in the soak" } else { "" };
-        let mut message = format!("{} ran at {}{when}", it.label, it.describe());
+        let mut message = format!("{}{when} ran at {}", it.label, it.describe());
         message.extend((gpus.len() > 1).then(|| format!("; slow: {}", gpu_list(&gpus))));
         message.extend(it.needs_retest.then_some("; it was not measured again"));
         let severity = if it.needs_retest { Severity::Inconclusive } else { it.slow? };
@@ -44,7 +44,10 @@ pub fn findings(scope: &Scope) -> Vec<Finding> {
 
 fn with_cause(scope: &Scope, mut finding: Finding, it: &Assessed, result: &ArithmeticResult) -> Finding {
     let model = |gpu: GpuIndex| scope.facts.gpu(gpu).map(|gpu| &gpu.name);
-    let twins = scope.assessed().iter().filter(|other| other.test == it.test && other.origin == it.origin);
+    let twins = scope
+        .assessed()
+        .iter()
+        .filter(|other| other.test == it.test && other.conditions.at_full_power == it.conditions.at_full_power);
     let twins = twins.filter_map(|other| other.arithmetic()).filter(|other| model(other.gpu) == model(result.gpu));
     let (Some(usual), None) = (it.twins, it.at_start) else {
         finding.message += "; its rate per clock fell, which points at a defect and not at heat";

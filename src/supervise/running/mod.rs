@@ -154,6 +154,7 @@ fn assignment(job: &Job, rank: Option<Rank>, request: &Request, node: &Node) -> 
         rank,
         nccl_lib: request.nccl_lib.clone(),
         find_nccl: request.wants(Stage::Nccl) || !request.wants_traffic(),
+        copies_follow: request.wants(Stage::P2p),
         skip: node.attempts.iter().filter_map(Attempt::gpu_that_hung_nvml).collect(),
     }
 }

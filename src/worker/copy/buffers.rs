@@ -24,6 +24,20 @@ pub struct TimedStream {
     pub mismatches: MismatchCounter,
 }
 
+pub struct Pinned {
+    pinned: Buffer,
+    numa_refused: bool,
+}
+
+impl Pinned {
+    pub fn new(gpu: OpenGpu, address: &GpuAddress, channel: &Channel) -> Result<Self> {
+        channel.announce("cuMemHostAlloc", Phase::Startup, &[gpu.index]);
+        let bytes = if address.coherent { COHERENT_PINNED_BYTES } else { PINNED_BYTES };
+        let (pinned, placed) = numa::on_node(address.numa_node.as_ref(), || Buffer::pinned(gpu.context, bytes));
+        Ok(Self { pinned: pinned?, numa_refused: !placed })
+    }
+}
+
 pub struct CopyBuffers {
     pub gpu: OpenGpu,
     pub device: Buffer,
@@ -35,15 +49,11 @@ pub struct CopyBuffers {
 }
 
 impl CopyBuffers {
-    pub fn new(gpu: OpenGpu, address: &GpuAddress, channel: &Channel) -> Result<Self> {
+    pub fn new(gpu: OpenGpu, Pinned { pinned, numa_refused }: Pinned, channel: &Channel) -> Result<Self> {
         channel.announce("cuMemAlloc", Phase::Startup, &[gpu.index]);
         let fitting = (gpu.context.free_bytes()? / 2 / MIB * MIB).clamp(16 * MIB, DEVICE_BYTES);
         let device = Buffer::on_device(gpu.context, fitting)?;
-        channel.announce("cuMemHostAlloc", Phase::Startup, &[gpu.index]);
-        let bytes = if address.coherent { COHERENT_PINNED_BYTES } else { PINNED_BYTES };
-        let (pinned, placed) = numa::on_node(address.numa_node.as_ref(), || Buffer::pinned(gpu.context, bytes));
-        let mut buffers =
-            Self { gpu, device, pinned: pinned?, numa_refused: !placed, streams: Vec::new(), peers: Vec::new() };
+        let mut buffers = Self { gpu, device, pinned, numa_refused, streams: Vec::new(), peers: Vec::new() };
         buffers.add_streams(1)?;
         Ok(buffers)
     }

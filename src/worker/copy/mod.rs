@@ -10,7 +10,7 @@ use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 use std::time::Duration;
 
-use buffers::CopyBuffers;
+use buffers::{CopyBuffers, Pinned};
 use flow::BuffersByGpu;
 use itertools::Itertools;
 pub use sustained::SustainedCopies;
@@ -30,6 +30,7 @@ const HOST_SAMPLES: usize = 7;
 #[derive(Default)]
 pub struct Copier {
     by_gpu: BuffersByGpu,
+    pinned_ahead: BTreeMap<GpuIndex, Pinned>,
     access: BTreeMap<(GpuIndex, GpuIndex), bool>,
     gate: Option<Flag>,
     samples_taken: u64,
@@ -55,6 +56,14 @@ impl Copier {
         done
     }
 
+    /// Pinning is slow, and can be done while the GPU is busy.
+    pub fn pin_ahead(&mut self, gpu: OpenGpu, assignment: &Assignment, channel: &Channel) -> Result<()> {
+        if let (Entry::Vacant(place), None) = (self.pinned_ahead.entry(gpu.index), self.by_gpu.get(&gpu.index)) {
+            place.insert(Pinned::new(gpu, &assignment.gpus[&gpu.index], channel)?);
+        }
+        Ok(())
+    }
+
     pub fn open(
         &mut self,
         job: &CopyJob,
@@ -65,7 +74,8 @@ impl Copier {
         for &index in &job.gpus {
             let gpu = driver.open(index, assignment, channel)?;
             if let Entry::Vacant(place) = self.by_gpu.entry(index) {
-                place.insert(CopyBuffers::new(gpu, &assignment.gpus[&index], channel)?);
+                let pin = || Pinned::new(gpu, &assignment.gpus[&index], channel);
+                place.insert(CopyBuffers::new(gpu, self.pinned_ahead.remove(&index).map_or_else(pin, Ok)?, channel)?);
             }
             if self.gate.is_none() {
                 self.gate = Some(Flag::new(gpu.context)?);

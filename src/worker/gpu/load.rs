@@ -1,6 +1,5 @@
 //! Keeps all GPUs at full power with checked work, in rounds that are queued ahead.
 
-use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use itertools::Itertools;
@@ -8,22 +7,28 @@ use itertools::Itertools;
 use super::one_gpu::GpuTest;
 use super::queue::Work;
 use super::{checks, load, pattern};
-use crate::model::{Fact, NumberFormat, Phase};
+use crate::model::{Fact, NumberFormat, Phase, Soak};
 use crate::sys::cuda::{Event, Flag, Result, SmKernel, Stream};
 use crate::worker::channel::Channel;
 use crate::worker::pattern_seed;
 
-/// About 20 ms. With its products, a round takes twice that.
+/// About 20 ms.
 const STEPS: u32 = 20_480;
 /// The GPU stays busy for this many rounds while the thread moves traffic or reads sensors.
 const ROUNDS_AHEAD: usize = 4;
-/// Each round writes one slice of the memory and checks another, so memory takes about a twentieth of the time.
+/// Each round writes one slice of the memory and checks another, which takes about 2 ms.
 const SLICES: u64 = 24;
-const MAX_PRODUCTS: f64 = 32.0;
+/// Where the bf16 products carry the load, they take this many times as long as the kernel on each SM.
+const PRODUCTS_TO_KERNEL: f64 = 4.0;
+const MAX_PRODUCTS: f64 = 256.0;
+/// Where they do not, only one round in this many has products.
+const ROUNDS_TO_A_PRODUCT: u64 = 8;
+/// From Blackwell on, portable instructions reach only a quarter of the tensor cores' rate.
+const FIRST_TO_NEED_PRODUCTS: u32 = 100;
 /// A GPU that has finished nothing for this long is waited for, so that a hang is laid to it.
 const PATIENCE: Duration = Duration::from_secs(1);
-/// Pulses double in length from about 5 ms to 0.6 s, and then start over.
-const SHORTEST_PULSE_STEPS: u32 = STEPS / 4;
+/// Pulses double in length seven times from a few milliseconds, and then start over.
+const SHORTEST_PULSE_STEPS: u32 = STEPS / 16;
 const PULSE_LENGTHS: u64 = 8;
 const GATE_TIMEOUT: Duration = Duration::from_millis(100);
 
@@ -37,8 +42,10 @@ struct Loaded<'a> {
     test: GpuTest<'a>,
     rounds: u64,
     last_reading: Instant,
-    load_s: f64,
-    product_s: BTreeMap<NumberFormat, f64>,
+    leans_on_products: bool,
+    /// The time of one step of the kernel, and of one bf16 product.
+    step_s: Option<f64>,
+    product_s: Option<f64>,
 }
 
 /// A gate holds all GPUs back until the whole pulse is queued, so that they start together.
@@ -52,19 +59,24 @@ struct Pulse {
 }
 
 impl<'a> Load<'a> {
-    pub(super) fn new(mut tests: Vec<GpuTest<'a>>, pulses: bool, channel: &'a Channel) -> Result<Self> {
+    /// Products are what jobs run, so they carry the load where they can. The kernels of copies cannot run beside them
+    /// and take half of their time, which costs an H100 a tenth of its power.
+    pub(super) fn new(mut tests: Vec<GpuTest<'a>>, soak: &Soak, channel: &'a Channel) -> Result<Self> {
         let new_pulse = |first: &GpuTest| {
             let (context, started) = (first.queue.gpu.context, Instant::now());
             let (gate, stream, opened) = (Flag::new(context)?, Stream::new(context)?, Event::new(context)?);
             Ok(Pulse { gate, stream, opened, started, next: Some(started) })
         };
-        let pulse = tests.first().filter(|_| pulses).map(new_pulse).transpose()?;
+        let pulse = tests.first().filter(|_| soak.pulse).map(new_pulse).transpose()?;
         for test in &mut tests {
-            test.record.times_arithmetic = !pulses;
+            test.record.times_arithmetic = !soak.pulse;
             test.take_memory(SLICES)?;
         }
-        let loaded =
-            |test| Loaded { test, rounds: 0, last_reading: Instant::now(), load_s: 0.0, product_s: BTreeMap::new() };
+        let loaded = |test: GpuTest<'a>| {
+            let needs_products = test.queue.kernels.properties.capability >= FIRST_TO_NEED_PRODUCTS;
+            let leans_on_products = needs_products || soak.copies.is_none();
+            Loaded { test, rounds: 0, last_reading: Instant::now(), leans_on_products, step_s: None, product_s: None }
+        };
         Ok(Self { gpus: tests.into_iter().map(loaded).collect(), pulse, channel })
     }
 
@@ -128,10 +140,10 @@ impl Loaded<'_> {
         while self.last_reading.elapsed() > PATIENCE || self.test.queue.has_a_reading()? {
             match self.test.collect()? {
                 Some((Work::OnEachSm { kernel: SmKernel::Load, steps, .. }, seconds)) => {
-                    self.load_s = seconds / f64::from(steps);
+                    self.step_s = Some(seconds / f64::from(steps));
                 }
-                Some((Work::Products { format, count, .. }, seconds)) => {
-                    self.product_s.insert(format, seconds / f64::from(count));
+                Some((Work::Products { format: NumberFormat::Bf16, count, .. }, seconds)) => {
+                    self.product_s = Some(seconds / f64::from(count));
                 }
                 _ => {}
             }
@@ -144,17 +156,22 @@ impl Loaded<'_> {
     fn queue_round(&mut self, steps: u32) -> Result<()> {
         let round = self.rounds;
         self.rounds += 1;
-        let formats = &self.test.product_formats;
-        let products = |&format: &NumberFormat| {
-            let share_s = self.load_s * f64::from(steps) / formats.len() as f64;
-            let count =
-                self.product_s.get(&format).map_or(1.0, |each| (share_s / each).round().clamp(1.0, MAX_PRODUCTS));
-            Work::Products { format, seed: pattern_seed((format, round)), count: count as u32 }
-        };
         let kernels = self.test.queue.kernels.checks();
         let check = checks(kernels[round as usize % kernels.len()], round);
-        let all = [load(steps, round)].into_iter().chain(self.memory_work(round)).chain(formats.iter().map(products));
+        let all = [load(steps, round)].into_iter().chain(self.memory_work(round)).chain(self.products(round, steps));
         all.chain([check]).collect_vec().into_iter().try_for_each(|work| self.test.push(work))
+    }
+
+    fn products(&self, round: u64, steps: u32) -> Vec<Work> {
+        let count = |format| match self.step_s.zip(self.product_s) {
+            Some((step_s, product_s)) if self.leans_on_products && format == NumberFormat::Bf16 => {
+                (PRODUCTS_TO_KERNEL * step_s * f64::from(steps) / product_s).clamp(1.0, MAX_PRODUCTS) as u32
+            }
+            _ => 2,
+        };
+        let work = |&format| Work::Products { format, seed: pattern_seed((format, round)), count: count(format) };
+        let are_due = self.leans_on_products || round.is_multiple_of(ROUNDS_TO_A_PRODUCT);
+        self.test.product_formats.iter().filter(|_| are_due).map(work).collect()
     }
 
     /// A slice is checked nearly a lap after it was written, and is written again only once that check has been read.

@@ -17,10 +17,10 @@ use one_gpu::GpuTest;
 use queue::{Queue, Work};
 
 use super::channel::Channel;
-use super::driver::Driver;
+use super::driver::{Driver, OpenGpu};
 use super::pattern_seed;
 use super::protocol::Assignment;
-use crate::model::{Concurrency, GpuIndex, GpuJob, Phase};
+use crate::model::{Concurrency, GpuIndex, GpuJob, Phase, Soak};
 use crate::sys::cuda::{ArithmeticKernels, Pattern, Result, SmKernel};
 
 const CHECK_STEPS: u32 = 128;
@@ -75,16 +75,26 @@ impl Tester {
         Ok(queues.map(|(index, queue)| GpuTest::new(queue, concurrency, job.spared.contains(index), channel)).collect())
     }
 
-    pub fn run(&mut self, job: &GpuJob, assignment: &Assignment, driver: &mut Driver, channel: &Channel) -> Result<()> {
+    /// `meanwhile` is called for each GPU while its memory is first written.
+    pub fn run(
+        &mut self,
+        job: &GpuJob,
+        assignment: &Assignment,
+        driver: &mut Driver,
+        channel: &Channel,
+        mut meanwhile: impl FnMut(OpenGpu) -> Result<()>,
+    ) -> Result<()> {
         let concurrency = if job.retest { Concurrency::Retest } else { Concurrency::Isolated };
         let mut gpus = self.open(job, concurrency, (assignment, driver), channel)?;
+        gpus.iter_mut().try_for_each(|gpu| gpu.take_memory(1).and_then(|()| memory_pass(gpu, 0)))?;
+        gpus.iter().try_for_each(|gpu| meanwhile(gpu.queue.gpu))?;
         let mut on_all = |queue_work: &dyn Fn(&mut GpuTest) -> Result<()>| {
             gpus.iter_mut().try_for_each(queue_work)?;
             gpus.iter_mut().try_for_each(GpuTest::finish)?;
             channel.results_so_far(gpus.iter().flat_map(GpuTest::results).collect_vec());
             Result::Ok(())
         };
-        on_all(&|gpu| gpu.take_memory(1).and_then(|()| memory_pass(gpu, 0)))?;
+        on_all(&|_| Ok(()))?;
         (1..if job.retest { 4 } else { 2 }).try_for_each(|pass| on_all(&|gpu| memory_pass(gpu, pass)))?;
         on_all(&|gpu| {
             if !job.retest {
@@ -125,7 +135,7 @@ impl Tester {
     /// Sets up the load of a soak. It takes all the memory that the soak's traffic has left.
     pub fn start_load<'a>(
         &'a mut self,
-        job: &GpuJob,
+        (job, soak): (&GpuJob, &Soak),
         assignment: &Assignment,
         driver: &mut Driver,
         channel: &'a Channel,
@@ -134,7 +144,7 @@ impl Tester {
         if let Some(cublas) = job.products.then(|| driver.cublas(channel)).flatten() {
             gpus.iter_mut().try_for_each(|gpu| gpu.start_products(cublas, pattern_seed(0)))?;
         }
-        Load::new(gpus, job.soak.as_ref().is_some_and(|soak| soak.pulse), channel)
+        Load::new(gpus, soak, channel)
     }
 }
 

@@ -52,7 +52,7 @@ pub struct Queue {
     pub kernels: ArithmeticKernels,
     pub claim: Claim,
     pub products: Option<Products>,
-    /// For arithmetic, and for memory. The two overlap.
+    /// For arithmetic, and for memory. The two overlap, and arithmetic goes before any other kernel to keep the power up.
     streams: [Stream; 2],
     pending: VecDeque<(Work, Slot)>,
     spare: Vec<Slot>,
@@ -60,9 +60,7 @@ pub struct Queue {
 
 impl Queue {
     pub fn new(gpu: OpenGpu, kernels: ArithmeticKernels) -> Result<Self> {
-        let first =
-            if std::env::var("X_PRIO").is_ok() { Stream::urgent(gpu.context)? } else { Stream::new(gpu.context)? };
-        let streams = [first, Stream::new(gpu.context)?];
+        let streams = [Stream::urgent(gpu.context)?, Stream::new(gpu.context)?];
         let (claim, pending, spare) = Default::default();
         Ok(Self { gpu, kernels, claim, products: None, streams, pending, spare })
     }

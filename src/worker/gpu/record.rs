@@ -14,7 +14,7 @@ use crate::model::{
 use crate::sys::cuda::SmKernel;
 use crate::worker::soak::Thinned;
 
-/// In a smaller slice, launch costs and the cache would set the speed.
+/// In a smaller slice, launch costs and the cache would set the speed. One that is a small part of the whole is not timed either.
 const SMALLEST_TIMED_BYTES: u64 = 512 << 20;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -71,7 +71,7 @@ impl Record {
     fn add_memory(&mut self, queue: &Queue, reading: &Reading) -> bool {
         let (Work::Fill { slice, pattern } | Work::Check { slice, pattern }) = reading.work else { return false };
         let (memory, bytes) = (&mut self.memory, queue.claim.region(slice).bytes());
-        if memory.concurrency != Concurrency::Sustained && bytes >= SMALLEST_TIMED_BYTES {
+        if memory.concurrency != Concurrency::Sustained && bytes >= SMALLEST_TIMED_BYTES.max(memory.free_bytes / 8) {
             memory.samples_gbps.push(stats::rounded(bytes as f64 / reading.seconds / 1e9));
         }
         if let Work::Check { .. } = reading.work {
