@@ -1,5 +1,7 @@
 //! The one test of whether a figure is slower than its peers, and the thresholds for each set of peers.
 
+use std::hash::Hash;
+
 use itertools::Itertools;
 
 use super::{Assessed, Class};
@@ -31,11 +33,16 @@ pub const ADAPTERS: Peers = TRIALS;
 /// Like adapters in a VM or a bond, or with memory that may be on another socket.
 pub const UNPLACED_ADAPTERS: Peers = Peers { warn: 0.30, fail: 0.45, ..TRIALS };
 /// The memory and the arithmetic of GPUs of one model. Healthy ones differ by about 5%.
-pub const GPUS: Peers = TRIALS;
-/// NVLink copies beside GPUs at full power, among each other and against their own start.
-pub const AT_FULL_POWER: Peers = Peers { warn: 0.20, fail: 0.55, ..TWINS };
+const GPUS: Peers = TRIALS;
+/// Where most of them are slow, only the fastest shows it.
+const THE_BEST_GPU: Peers = Peers { quantile: Some(1.0), warn: 0.20, ..GPUS };
+/// NVLink copies beside GPUs at full power.
+pub const NVLINK_AT_FULL_POWER: Peers = Peers { warn: 0.20, fail: 0.55, ..TWINS };
+/// The power cap lowers the clocks of healthy GPUs too.
+pub const NVLINK_SINCE_THE_START: Peers = Peers { warn: 0.35, ..NVLINK_AT_FULL_POWER };
+pub const MEMORY_AT_FULL_POWER: Peers = Peers { warn: 0.35, ..TWINS };
 /// Flows that share PCIe split it unevenly, and differently from one moment to the next.
-pub const OVER_PCIE_AT_FULL_POWER: Peers = Peers { warn: 0.55, ..TWINS };
+pub const LOOSELY_AT_FULL_POWER: Peers = Peers { warn: 0.55, ..TWINS };
 /// TCP's speed depends on what else the CPUs and the network are doing.
 pub const TRIALS_ON_SOCKETS: Peers = Peers { warn: 0.55, fail: NEVER, ..TRIALS };
 /// Each GPU's best pair, in a pasted matrix whose links are unknown.
@@ -108,4 +115,12 @@ pub fn compare_twins(mut twins: Vec<&mut Assessed>, live: bool) {
         _ => TWINS,
     };
     peers.mark(&mut twins);
+}
+
+/// Takes one figure for each GPU, with what makes GPUs twins. It marks the slow ones, and has them measured again.
+pub fn compare_gpus<Model: Eq + Hash>(figures: Vec<(Model, &mut Assessed)>) {
+    for mut twins in figures.into_iter().into_group_map().into_values() {
+        [GPUS, THE_BEST_GPU].iter().for_each(|peers| peers.mark(&mut twins));
+        twins.into_iter().for_each(|it| it.needs_retest = it.slow.is_some() && it.can_be_retested());
+    }
 }

@@ -4,12 +4,12 @@ use itertools::Itertools;
 
 use super::floors::Floors;
 use super::{Class, Links, Measurement, NvLinks, NvlinkTraffic, Relevance, measurement, soak};
-use crate::model::{GpuIndex, Node, Request, Severity};
+use crate::model::{GpuIndex, Node, Request, Severity, TestKind};
 use crate::text::rate;
 
 const USUAL_ONE_WAY_FLOOR: f64 = 0.7;
 /// Traffic that exceeds what its links can carry by this factor cannot have crossed them.
-const IMPOSSIBLE: f64 = 1.1;
+pub const IMPOSSIBLE: f64 = 1.1;
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Expectation {
@@ -147,7 +147,7 @@ impl<'a> Speed<'a> {
         for alike in all.chunk_by_mut(|a, b| group(a) == group(b)) {
             let kind = alike[0].kind();
             (kind.analysis().assess)(self, alike);
-            if alike[0].conditions.at_full_power && kind.is_traffic() {
+            if alike[0].conditions.at_full_power && kind != TestKind::Arithmetic {
                 soak::reassess(self, alike);
             }
         }

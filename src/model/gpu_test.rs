@@ -52,6 +52,11 @@ pub enum Workload {
     Unknown,
 }
 
+impl Workload {
+    /// The name of the check that tells whether the products ran.
+    pub const PRODUCTS_CHECK: &str = "products";
+}
+
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct GpuJob {
@@ -182,7 +187,7 @@ pub struct MemoryResult {
     /// The bytes of which every bit was checked in both states.
     pub covered_bytes: u64,
     pub checked_bytes: u64,
-    /// One for each pass that wrote or read the memory. A soak has none.
+    /// One for each pass that wrote or read the memory. In a soak, each is of one slice.
     pub samples_gbps: Vec<f64>,
     /// Its offset counts from the start of the tested memory, and is no physical address.
     pub corruption: Option<Corruption>,

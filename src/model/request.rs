@@ -83,9 +83,18 @@ impl Request {
         self.wants(Stage::P2p) || self.wants(Stage::Nccl) || self.wants_products()
     }
 
-    /// Whether the GPU stage was asked for by name or for a soak. Only then is the time to load cuBLASLt spent.
+    /// Whether the GPU stage was asked for by name or for a soak, or a policy demands the products. Only then is the time to load cuBLASLt spent.
     pub fn wants_products(&self) -> bool {
-        self.wants_only(Stage::Gpu) || self.soaks_at_full_power()
+        self.wants_only(Stage::Gpu)
+            || self.soaks_at_full_power()
+            || self.wants(Stage::Gpu) && self.requires_check(Workload::PRODUCTS_CHECK)
+    }
+
+    /// A soak ends at the first wrong result, unless a policy may excuse that result.
+    pub fn stops_at_a_wrong_result(&self) -> bool {
+        let mut excused =
+            self.policy.iter().flat_map(|it| it.waivers.iter().map(|waiver| &waiver.rule).chain(it.severity.keys()));
+        !excused.any(|rule| [RuleId::DataCorruption, RuleId::ComputeError, RuleId::GpuMemoryError].contains(rule))
     }
 
     pub fn soaks_at_full_power(&self) -> bool {

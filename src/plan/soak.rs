@@ -8,7 +8,7 @@ pub fn next(request: &Request, node: &Node, usable: &[GpuIndex]) -> Option<Round
     let duration_s = request.soak_s.filter(|_| request.soaks_at_full_power())?;
     // A result that is wrong already would end it at once.
     if node.attempts.iter().any(|attempt| attempt.job.soak().is_some())
-        || measurement::of_node(node).iter().any(|it| it.wrong.is_some())
+        || request.stops_at_a_wrong_result() && measurement::of_node(node).iter().any(|it| it.wrong.is_some())
     {
         return None;
     }

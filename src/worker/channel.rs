@@ -44,8 +44,8 @@ impl Channel {
         self.send(&Event::Fact(fact.into()));
     }
 
-    pub fn results_so_far(&self, facts: Vec<Fact>) {
-        self.send(&Event::ResultsSoFar(facts));
+    pub fn results_so_far(&self, gpu: Option<GpuIndex>, facts: Vec<Fact>) {
+        self.send(&Event::ResultsSoFar(gpu, facts));
     }
 
     pub fn receive(&self) -> Order {

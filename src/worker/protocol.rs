@@ -26,6 +26,7 @@ pub struct Assignment {
     pub find_nccl: bool,
     /// The GPU stage may set up what the copies will need.
     pub copies_follow: bool,
+    pub stops_at_a_wrong_result: bool,
     /// The GPUs on which NVML has hung.
     pub skip: Vec<GpuIndex>,
 }
@@ -44,8 +45,8 @@ pub enum Event {
     /// The previous call has returned, and this one is next. Only this counts as progress.
     Call(Call),
     Fact(Fact),
-    /// These replace the job's earlier ones, so that a worker which then hangs or is ended has not lost them.
-    ResultsSoFar(Vec<Fact>),
+    /// These replace the job's earlier ones of that GPU, or of none, so that a worker which then hangs or is ended has not lost them.
+    ResultsSoFar(Option<GpuIndex>, Vec<Fact>),
     /// How far a soak has come, for the user.
     Progress(String),
     UniqueId(Vec<u8>),

@@ -109,13 +109,15 @@ impl Worker {
         let Self { driver, tester, copier, sender, .. } = self;
         soak.copies.iter().try_for_each(|job| copier.open(job, assignment, driver, channel))?;
         let mut rdma = soak.rdma.as_ref().map(|job| sender.sustain(job, assignment, driver, channel)).transpose()?;
-        let load = tester.start_load((job, soak), assignment, driver, channel)?;
+        let sensors = Sensors::open(&job.gpus, assignment, channel);
+        let spared = job.spared.iter().copied().chain(sensors.gpus_with_other_users(channel)).collect();
+        let load = tester.start_load((&GpuJob { spared, ..job.clone() }, soak), assignment, driver, channel)?;
         let copies = soak.copies.as_ref().map(|job| SustainedCopies::new(copier, &job.batches, driver, channel));
         let mut copies = copies.transpose()?;
         let traffic =
             [copies.as_mut().map(|it| it as &mut dyn Traffic), rdma.as_mut().map(|it| it as &mut dyn Traffic)];
-        let power = FullPower { load, sensors: Sensors::open(&job.gpus, assignment, channel) };
+        let power = FullPower { load, sensors };
         let time = Duration::from_secs_f64(soak.duration_s);
-        soak::run(time, Some(power), &mut traffic.into_iter().flatten().collect_vec(), channel)
+        soak::run(time, Some(power), &mut traffic.into_iter().flatten().collect_vec(), assignment, channel)
     }
 }

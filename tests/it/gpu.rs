@@ -153,3 +153,15 @@ fn a_policy_sets_a_floor_for_memory_and_can_demand_the_products() {
     with("[floors.memory]\nshare = 0.95").assert("fail", &["low-bandwidth"], &["gpu:0"]);
     assert_eq!(with("[checks]\nrequired = ['products']").status(), "inconclusive");
 }
+
+#[test]
+fn the_one_fast_gpu_shows_that_most_are_slow() {
+    let report = judged(A100, "{ kind = 'slow', path = 'compute', gpus = [0, 1, 2], factor = 0.5 }", "gpu");
+    report.assert("fail", &["compute-slow"; 3], &["gpu:0", "gpu:1", "gpu:2"]);
+}
+
+#[test]
+fn a_wrong_result_outlives_the_worker_that_then_hangs() {
+    let faults = "{ kind = 'wrong-arithmetic', gpus = [0], sm = 3, times = 1 }, { kind = 'hang', in = 'arithmetic', gpus = [2] }";
+    judged(A100, faults, "gpu --stall 1s").assert("fail", &["compute-error", "driver-hang"], &["gpu:0", "gpu:2"]);
+}

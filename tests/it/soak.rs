@@ -107,7 +107,7 @@ fn traffic_is_judged_by_its_twins_and_its_start_and_not_by_its_links() {
 
 #[test]
 fn a_soak_that_is_cut_short_keeps_what_it_had_measured() {
-    let report = judged("h200-vm-1", "", "gpu --soak 1h --timeout 4s");
+    let report = judged("h200-vm-1", "", "gpu --soak 1h --timeout 5s");
     assert_eq!((report.status(), report.check("soak").0), ("inconclusive", "skipped"));
     assert!(!report.facts("telemetry")[0]["samples"].as_array().unwrap().is_empty());
 }
@@ -128,4 +128,26 @@ fn flags_that_leave_nothing_to_soak_or_pulse_are_refused() {
     folder.run("run --soak 1s --pulse --skip gpu").assert_refused("--pulse needs the gpu stage");
     folder.run("run --soak 1s --skip gpu,p2p").assert_refused("--soak needs");
     assert!(folder.run("gpu --help").stdout.contains("weak"));
+}
+
+#[test]
+fn links_and_memory_that_are_slow_from_the_first_moment_of_full_power_are_found() {
+    let all_links = "{ kind = 'slow', path = 'peer', factor = 0.1, only_at_full_power = true }";
+    let report = judged(A100, all_links, "run --skip nccl,rdma --no-bundle --soak 1500ms");
+    report.assert("fail", &["low-bandwidth"], &["fabric"]);
+    assert!(report.check("peer-copies").1.contains("at full power"));
+    let memory = "{ kind = 'slow', path = 'memory', gpus = [1], factor = 0.5, only_at_full_power = true }";
+    judged(A100, memory, "gpu --soak 1s").assert("warn", &["low-bandwidth"], &["gpu:1"]);
+}
+
+#[test]
+fn a_result_that_is_wrong_already_calls_it_off_unless_a_policy_waives_that() {
+    let (folder, fault) = (Folder::new(), "{ kind = 'corrupt', path = 'host', gpus = [1] }");
+    let report = judged(A100, fault, ENDLESS);
+    report.assert("fail", &["data-corruption"], &["gpu:1"]);
+    assert_eq!(report.check("soak"), ("skipped", "a result was wrong before it began"));
+    folder.write("site.toml", "[[waivers]]\nrule = 'data-corruption'\nreason = 'known'\nexpires = 2999-01-01");
+    let args = "run --skip nccl,rdma --no-bundle --soak 200ms --policy site.toml --format json";
+    let waived = folder.simulate(&format!("machine = '{A100}'\nfault = [{fault}]"), args).report();
+    assert_eq!((waived.status(), waived.check("soak").0), ("pass", "pass"));
 }

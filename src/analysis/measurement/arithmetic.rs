@@ -1,13 +1,11 @@
 //! A GPU's arithmetic. Its rate has no absolute floor, since the data and the power limit set it, so only twins judge it.
 
-use itertools::Itertools;
-
 use super::{Analysis, Conditions, Measurement};
-use crate::analysis::outlier::{GPUS, loss};
+use crate::analysis::outlier::{compare_gpus, loss};
 use crate::analysis::{Assessed, Speed, soak};
 use crate::model::{
-    ArithmeticResult, Concurrency, Device, GpuIndex, NumberFormat, Severity, Stage, Test, TestResult, Unit, Workload,
-    stats,
+    ArithmeticResult, Concurrency, Device, GpuIndex, NumberFormat, Severity, Soak, Stage, Test, TestResult, Unit,
+    Workload, stats,
 };
 
 pub const ANALYSIS: Analysis = Analysis { stage: Stage::Gpu, assess, is_complete };
@@ -27,7 +25,9 @@ pub fn view(result: &ArithmeticResult) -> Measurement<'_> {
     }
 }
 
-fn is_complete(speed: &Speed, gpus: &[GpuIndex], _: &[&Measurement]) -> bool {
+fn is_complete(speed: &Speed, gpus: &[GpuIndex], all: &[&Measurement]) -> bool {
+    let is_called_off = speed.request.stops_at_a_wrong_result() && all.iter().any(|it| it.wrong.is_some());
+    let owes_a_soak = speed.request.soaks_at_full_power() && !is_called_off;
     let facts = &speed.node.facts;
     let is_tested = |&gpu: &GpuIndex| {
         let own = || facts.arithmetic.iter().filter(move |it| it.gpu == gpu);
@@ -35,19 +35,20 @@ fn is_complete(speed: &Speed, gpus: &[GpuIndex], _: &[&Measurement]) -> bool {
             |format| own().any(|it| (it.format, it.workload) == (format, Workload::Checks) && it.checked.is_complete());
         let capability = facts.gpu(gpu).and_then(|gpu| gpu.compute_capability).unwrap_or(0);
         NumberFormat::on_each_sm(capability).into_iter().all(is_checked)
-            && (!speed.request.soaks_at_full_power() || own().any(|it| it.concurrency == Concurrency::Sustained))
+            && (!owes_a_soak || own().any(|it| it.concurrency == Concurrency::Sustained))
     };
     gpus.iter().all(is_tested)
 }
 
-/// The operations in one clock cycle. In a soak, this is the figure once it has settled.
+/// The operations in one clock cycle. In a soak, this is the figure of its slowest fifth.
 pub fn per_clock(result: &ArithmeticResult) -> Option<f64> {
-    settled(result, &result.samples_per_clock)
+    judged(result, &result.samples_per_clock)
 }
 
-fn settled(result: &ArithmeticResult, samples: &[f64]) -> Option<f64> {
-    let first = if result.concurrency == Concurrency::Sustained { samples.len() / 2 } else { 0 };
-    stats::median(samples[first..].iter().copied())
+fn judged(result: &ArithmeticResult, samples: &[f64]) -> Option<f64> {
+    let of_a_soak =
+        soak::after_the_start(samples, Soak::JUDGED_QUANTILE).filter(|_| result.concurrency == Concurrency::Sustained);
+    of_a_soak.or_else(|| stats::median(samples.iter().copied()))
 }
 
 /// Only the load is judged. The kernels of a soak's copies cannot run beside cuBLASLt's, and take time from them.
@@ -55,7 +56,7 @@ fn assess(speed: &Speed, all: &mut [Assessed]) {
     let mut models = Vec::new();
     for it in all {
         let TestResult::Arithmetic(result) = it.result else { continue };
-        it.figure = settled(result, it.samples).unwrap_or(it.figure);
+        it.figure = judged(result, it.samples).unwrap_or(it.figure);
         if result.workload != Workload::Load || speed.node.shares_memory_of(result.gpu) {
             continue;
         }
@@ -67,8 +68,5 @@ fn assess(speed: &Speed, all: &mut [Assessed]) {
         }
         models.push((speed.node.facts.gpu(result.gpu).map(|gpu| &gpu.name), it));
     }
-    for mut twins in models.into_iter().into_group_map().into_values() {
-        GPUS.mark(&mut twins);
-        twins.into_iter().for_each(|it| it.needs_retest = it.slow.is_some() && it.can_be_retested());
-    }
+    compare_gpus(models);
 }

@@ -1,9 +1,8 @@
 //! A GPU's own memory, against its bus and against its twins.
 
-use itertools::Itertools;
-
 use super::{Analysis, Conditions, Measurement};
-use crate::analysis::outlier::GPUS;
+use crate::analysis::outlier::compare_gpus;
+use crate::analysis::speed::IMPOSSIBLE;
 use crate::analysis::{Assessed, Class, Expectation, Speed};
 use crate::model::{Device, GpuIndex, MemoryResult, Stage, Test, TestResult, stats};
 use crate::text::rate;
@@ -38,7 +37,8 @@ fn assess(speed: &Speed, all: &mut [Assessed]) {
         let Some(gpu) = it.gpus().next().and_then(|gpu| speed.node.facts.gpu(gpu)) else { continue };
         let class = if gpu.memory_bus_bits >= Some(NARROWEST_HBM_BITS) { Class::Hbm } else { Class::Gddr };
         let of_the_bus = |gbps| Expectation::new(speed.request, class, gbps, format!("the bus's {} GB/s", rate(gbps)));
-        it.expectation = gpu.memory_gbps.filter(|&gbps| gbps > 0.0).map(of_the_bus);
+        // A bus that is slower than its own figure was reported wrongly, and judges nothing.
+        it.expectation = gpu.memory_gbps.filter(|&gbps| it.figure < IMPOSSIBLE * gbps).map(of_the_bus);
         it.slow = match &it.expectation {
             Some(expected) => expected.severity(it.figure),
             None => speed.site_floor_severity(it),
@@ -46,8 +46,5 @@ fn assess(speed: &Speed, all: &mut [Assessed]) {
         // ECC in GDDR takes its bits from the data's, so it changes both the size and the speed.
         models.push(((&gpu.name, gpu.memory_bytes), it));
     }
-    for mut twins in models.into_iter().into_group_map().into_values() {
-        GPUS.mark(&mut twins);
-        twins.into_iter().for_each(|it| it.needs_retest = it.slow.is_some() && it.can_be_retested());
-    }
+    compare_gpus(models);
 }

@@ -16,7 +16,8 @@ pub fn peers(bundle: &Bundle) -> Vec<String> {
     let node = &bundle.nodes[0];
     let assessed = Speed::new(&bundle.request, node).assess();
     let all = measurement::of_node(node);
-    let copies = assessed.iter().filter(|it| it.kind() == TestKind::Copy && it.gpus().count() == 2).collect_vec();
+    let copies = assessed.iter().filter(|it| it.kind() == TestKind::Copy && it.gpus().count() == 2);
+    let copies = copies.filter(|it| !it.conditions.at_full_power).collect_vec();
     let gpus = copies.iter().flat_map(|copy| copy.gpus()).sorted().dedup().collect_vec();
     let cells =
         gpus.iter().map(|&from| gpus.iter().map(|&to| cell(&all, &copies, from, to)).collect_vec()).collect_vec();

@@ -1,14 +1,15 @@
+use std::collections::BTreeSet;
+
 use itertools::Itertools;
 
-use super::{compute_slow, stage};
+use super::{compute_slow, products, stage};
 use crate::model::{
-    Action, ArithmeticResult, Concurrency, Finding, GpuId, Library, NumberFormat, Part, RuleId, Severity, Sourced,
-    TrafficPath, Workload,
+    Action, ArithmeticResult, Concurrency, Finding, Part, RuleId, Severity, Sourced, TrafficPath, Workload,
 };
 use crate::rules::repair_steps::RESEAT_CARD;
 use crate::rules::status::{Hit, finding_about};
 use crate::rules::{Check, CheckOutcome, Rule, Scope};
-use crate::text::{gpu_list, plural, rate_range};
+use crate::text::{gpu_list, plural};
 
 pub static RULE: Rule = Rule {
     id: RuleId::ComputeError,
@@ -22,7 +23,7 @@ pub static RULE: Rule = Rule {
         RESEAT_CARD,
     ],
     action: Action::Repair,
-    checks: &[Check { name: CHECK, run: inspect }, Check { name: "products", run: products }],
+    checks: &[Check { name: CHECK, run: inspect }, Check { name: Workload::PRODUCTS_CHECK, run: products::inspect }],
 };
 
 pub const CHECK: &str = "arithmetic";
@@ -34,7 +35,8 @@ fn inspect(scope: &Scope, findings: &mut Vec<Finding>) -> CheckOutcome {
     }
     let hits = all.iter().filter_map(fault).chain(against_twins(scope)).collect_vec();
     // The first hit of a GPU names its SM, where any does.
-    let (firsts, others) = first_of_each_gpu(hits);
+    let mut named = BTreeSet::new();
+    let (firsts, others): (Vec<_>, Vec<_>) = hits.into_iter().partition(|hit| named.insert(hit.gpu));
     let parts = firsts.iter().map(|hit| Part::Gpu(hit.gpu)).collect();
     findings.extend(finding_about(scope, &RULE, &firsts, parts).map(|mut finding| {
         finding.details.extend(others.iter().take(8).map(|hit| format!("GPU {}: {}", hit.gpu, hit.what)));
@@ -56,40 +58,23 @@ fn inspect(scope: &Scope, findings: &mut Vec<Finding>) -> CheckOutcome {
     let sms: u64 = checks.iter().unique_by(|it| it.gpu).map(|it| u64::from(it.checked.sms_visited)).sum();
     let formats = checks.iter().map(|it| it.format).sorted().dedup().join(", ");
     let mut seen = format!("{sms} SMs right in {formats}");
-    seen.extend(rates(scope, Workload::Load, None).map(|range| format!("; {range}")));
+    seen.extend(stage::rates(scope, Workload::Load, None).map(|range| format!("; {range}")));
     CheckOutcome::Seen(seen)
-}
-
-fn first_of_each_gpu(hits: Vec<Hit>) -> (Vec<Hit>, Vec<Hit>) {
-    let mut seen = Vec::<GpuId>::new();
-    hits.into_iter().partition(|hit| {
-        !seen.contains(&hit.gpu) && {
-            seen.push(hit.gpu);
-            true
-        }
-    })
-}
-
-/// The soak's figures, where there are any.
-fn rates(scope: &Scope, workload: Workload, format: Option<NumberFormat>) -> Option<String> {
-    let is_wanted = |it: &ArithmeticResult| it.workload == workload && format.is_none_or(|format| it.format == format);
-    let all = scope.assessed().iter().filter(|it| it.arithmetic().is_some_and(is_wanted));
-    let latest = all.max_set_by_key(|it| it.conditions.at_full_power);
-    Some(format!("{} TFLOP/s", rate_range(latest.iter().map(|it| it.figure))?))
 }
 
 fn fault(result: &Sourced<ArithmeticResult>) -> Option<Hit<'_>> {
     let (wrong, format) = (result.checked.wrong.as_ref()?, result.format);
     let sms = stage::name_sms(wrong, result.checked.sms);
-    let mut what = match &wrong.mismatches {
+    let when = if result.concurrency == Concurrency::Sustained { "at full power, " } else { "" };
+    let what = match &wrong.mismatches {
         Some(found) if result.workload == Workload::Products => {
-            format!("{format} products by cuBLASLt had {}", plural(found.wrong as usize, "wrong column"))
+            let columns = plural(found.wrong as usize, "wrong column");
+            format!("a batch of {format} products by cuBLASLt had {columns}, from bad arithmetic or bad memory")
         }
         Some(_) => format!("{sms} got known answers wrong in {format}"),
         None => format!("{sms} disagreed with the other SMs in {format}"),
     };
-    what.extend((result.concurrency == Concurrency::Sustained).then_some(" at full power"));
-    let what = format!("{what}; {}", stage::describe_replays(wrong, result.checked.sms));
+    let what = format!("{when}{what}; {}", stage::describe_replays(wrong, result.checked.sms));
     Some(Hit { gpu: result.gpu.into(), severity: Severity::Fail, what, origin: &result.origin })
 }
 
@@ -113,35 +98,4 @@ fn against_twins<'a>(scope: &Scope<'a>) -> Vec<Hit<'a>> {
         }
     }
     hits
-}
-
-/// Tells which of cuBLASLt's products ran. A wrong one is the `arithmetic` check's finding.
-fn products(scope: &Scope, _: &mut Vec<Finding>) -> CheckOutcome {
-    let all = scope.facts.arithmetic.iter().filter(|it| it.workload == Workload::Products).collect_vec();
-    if !scope.request.wants_products()
-        || scope.facts.arithmetic.is_empty()
-        || all.iter().any(|it| it.checked.wrong.is_some())
-    {
-        return CheckOutcome::Unlisted;
-    }
-    let of_gpu = |gpu| {
-        let capability = scope.facts.gpu(gpu).and_then(|gpu| gpu.compute_capability).unwrap_or(0);
-        NumberFormat::of_products(capability).into_iter().map(move |format| (gpu, format))
-    };
-    let due = scope.gpu_indices().flat_map(of_gpu).collect_vec();
-    let missing = due.iter().filter(|&&due| all.iter().all(|it| (it.gpu, it.format) != due)).collect_vec();
-    if due.is_empty() {
-        return CheckOutcome::Skipped("these GPUs have neither bf16 nor fp8".into());
-    } else if !missing.is_empty() {
-        let formats = missing.iter().map(|(_, format)| format).unique().join(" and ");
-        let gpus = gpu_list(&missing.iter().map(|&&(gpu, _)| gpu).collect_vec());
-        let why = scope.facts.why_unavailable(Library::CUBLAS).map(|why| format!(": {why}")).unwrap_or_default();
-        return CheckOutcome::Skipped(format!("cuBLASLt's {formats} products were left out on {gpus}{why}"));
-    }
-    let with_rate = |format| {
-        let rate = rates(scope, Workload::Products, Some(format));
-        format!("{format}{}", rate.map(|range| format!(" at {range}")).unwrap_or_default())
-    };
-    let formats = due.iter().map(|&(_, format)| format).unique().map(with_rate).join(" and ");
-    CheckOutcome::Seen(format!("cuBLASLt exact in {formats}"))
 }

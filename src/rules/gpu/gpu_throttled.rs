@@ -19,6 +19,8 @@ pub static RULE: Rule = Rule {
     checks: &[Check { name: "clocks", run }, Check { name: "soak", run: soak::inspect }],
 };
 
+const READINGS_IN_TEN_SECONDS: u32 = 40;
+
 fn run(scope: &Scope, findings: &mut Vec<Finding>) -> CheckOutcome {
     let samples: Vec<_> = scope.facts.gpu_states.iter().filter(|state| state.clock_events.is_some()).collect();
     let hits = scope
@@ -43,7 +45,7 @@ fn in_a_soak(telemetry: &Sourced<Telemetry>) -> Option<Hit<'_>> {
     let (whole, first) = (telemetry.whole()?, telemetry.samples.iter().find(|sample| sample.slowdowns > 0)?);
     let events = slowdowns_in(whole.clock_events?);
     // NVML also shows this one for a moment whenever the clock changes.
-    if events == HARDWARE_SLOWDOWN && whole.slowdowns < (whole.readings / 20).max(2) {
+    if events == HARDWARE_SLOWDOWN && whole.slowdowns < (whole.readings / 20).clamp(2, READINGS_IN_TEN_SECONDS) {
         return None;
     }
     let (reasons, counts) = (describe_slowdowns(events), format!("{} of {} readings", whole.slowdowns, whole.readings));

@@ -6,12 +6,12 @@ use super::gpu_memory_error::RULE;
 use super::stage;
 use crate::analysis::Assessed;
 use crate::model::{
-    Action, Concurrency, Finding, GpuIndex, MemoryResult, Part, SecondRead, Severity, Sourced, Spared, Stage, Test,
+    Action, Concurrency, Finding, MemoryResult, Part, SecondRead, Severity, Sourced, Spared, Stage, Test,
 };
 use crate::rules::run::run_incomplete;
 use crate::rules::status::{Hit, finding_about};
 use crate::rules::traffic::data_corruption::in_words;
-use crate::rules::traffic::low_bandwidth::{self, with_figure};
+use crate::rules::traffic::low_bandwidth;
 use crate::rules::{CheckOutcome, Scope};
 use crate::text::{gpu_list, rate_range};
 
@@ -26,15 +26,18 @@ pub fn inspect(scope: &Scope, findings: &mut Vec<Finding>) -> CheckOutcome {
     if let Some(outcome) = stage::without_results(scope, !all.is_empty()) {
         return outcome;
     }
-    let hits = all.iter().flat_map(faults).unique_by(|hit| hit.gpu).collect_vec();
-    let parts = hits.iter().map(|hit| Part::Gpu(hit.gpu)).collect();
+    let hits = all.iter().flat_map(faults).unique_by(|hit| (hit.gpu, hit.what.clone())).collect_vec();
+    let parts = hits.iter().map(|hit| Part::Gpu(hit.gpu)).unique().collect();
     findings.extend(finding_about(scope, &RULE, &hits, parts).map(|finding| {
         let step = "Keep jobs off this GPU: their results may be silently wrong. Reset it and run again, and have it replaced if the error returns.";
         finding.action(Action::Repair).only_step(step)
     }));
-    let speeds = scope.assessed().iter().filter(|it| it.test == Test::Memory).collect_vec();
-    findings.extend(slow(scope, &speeds));
-    if !hits.is_empty() {
+    let speeds = scope.assessed().iter().filter(|it| it.test == Test::Memory);
+    let slow = stage::slow_gpus(scope, &low_bandwidth::RULE, "ran", speeds.clone());
+    let is_slow_at_full_power = slow.iter().any(|(_, it)| it.conditions.at_full_power);
+    findings.extend(slow.into_iter().map(|(finding, it)| with_other_causes(scope, finding, it)));
+    let speeds = speeds.filter(|it| !it.conditions.at_full_power).collect_vec();
+    if !hits.is_empty() || is_slow_at_full_power {
         return CheckOutcome::Unlisted;
     }
     // An attempt that broke on another GPU left this one's results unfinished.
@@ -49,8 +52,8 @@ pub fn inspect(scope: &Scope, findings: &mut Vec<Finding>) -> CheckOutcome {
     if let Some(first) = short.first() {
         let gpus = short.iter().map(|it| it.gpu).collect_vec();
         let (share, why) = (percent(share_covered(scope, first)), why_short(first));
-        let message =
-            format!("too little memory was tested on {}: {share} on GPU {}, since {why}", gpu_list(&gpus), first.gpu);
+        let mut message = format!("only {share} of GPU {}'s memory was tested, since {why}", first.gpu);
+        message.extend((gpus.len() > 1).then(|| format!("; too little on {}", gpu_list(&gpus))));
         if scope.request.wants_only(Stage::Gpu) {
             let finding = run_incomplete::RULE.finding(Severity::Inconclusive, message.clone());
             let finding = finding.about(gpus.into_iter().map(Part::gpu)).citing([scope.cite(&first.origin)]);
@@ -97,7 +100,7 @@ fn why_short(result: &MemoryResult) -> String {
 }
 
 fn faults(result: &Sourced<MemoryResult>) -> Vec<Hit<'_>> {
-    let when = if result.concurrency == Concurrency::Sustained { " at full power" } else { "" };
+    let when = if result.concurrency == Concurrency::Sustained { "at full power, " } else { "" };
     let in_memory = result.corruption.as_ref().map(|found| {
         let again = match result.second_read {
             Some(SecondRead::Same) => "a second read agrees, so the memory holds the wrong value",
@@ -105,32 +108,16 @@ fn faults(result: &Sourced<MemoryResult>) -> Vec<Hit<'_>> {
             Some(SecondRead::Right) => "a second read was right, so the reading went wrong",
             Some(SecondRead::Unknown) | None => "it was not read again",
         };
-        format!("the memory test read {}{when}; {again}", in_words(found, "word"))
+        format!("{when}the memory test read {}; {again}", in_words(found, "word"))
     });
     let in_shared = result.shared.wrong.as_ref().map(|wrong| {
         let found = wrong.mismatches.as_ref().map_or("wrong words".into(), |found| in_words(found, "word"));
         let (sms, replays) =
             (stage::name_sms(wrong, result.shared.sms), stage::describe_replays(wrong, result.shared.sms));
-        format!("the shared memory of {sms} gave {found}{when}; {replays}")
+        format!("{when}the shared memory of {sms} gave {found}; {replays}")
     });
     let hit = |what| Hit { gpu: result.gpu.into(), severity: Severity::Fail, what, origin: &result.origin };
     in_memory.into_iter().chain(in_shared).map(hit).collect()
-}
-
-/// A finding for each GPU lets it absorb that GPU's slow copies. If most are slow, one finding names them all.
-fn slow(scope: &Scope, speeds: &[&Assessed]) -> Vec<Finding> {
-    let slow =
-        speeds.iter().filter(|it| it.slow.is_some()).sorted_by(|a, b| a.figure.total_cmp(&b.figure)).collect_vec();
-    let finding = |group: &[&&Assessed]| {
-        let (worst, gpus) = (group[0], group.iter().flat_map(|it| it.gpus()).sorted().collect::<Vec<GpuIndex>>());
-        let mut message = format!("{} was written and read at {}", worst.label, worst.describe());
-        message.extend((gpus.len() > 1).then(|| format!("; slow: {}", gpu_list(&gpus))));
-        message.extend(worst.needs_retest.then_some("; it was not measured again"));
-        let severity = if worst.needs_retest { Severity::Inconclusive } else { worst.slow? };
-        let finding = low_bandwidth::RULE.finding(severity, message).about(gpus.into_iter().map(Part::gpu));
-        Some(with_other_causes(scope, with_figure(scope, finding, worst), worst))
-    };
-    slow.chunks(if slow.len() > 3 { slow.len() } else { 1 }).filter_map(finding).collect()
 }
 
 /// Under a low power limit the SMs run too slowly to fill the bus. An H200 at 200 of its 700 W reached 30% of it.

@@ -7,6 +7,7 @@ mod gpu_needs_reset;
 mod gpu_throttled;
 mod gpu_xid;
 pub mod memory_test;
+mod products;
 mod soak;
 mod stage;
 

@@ -1,11 +1,17 @@
-//! What the `memory` and `arithmetic` checks share.
+//! What the checks of the GPU stage share.
+
+use std::cmp::Reverse;
 
 use itertools::Itertools;
 
-use crate::model::{Action, Finding, GpuIndex, Part, Severity, SmResults, Stage, WrongLaunch};
+use crate::analysis::Assessed;
+use crate::model::{
+    Action, ArithmeticResult, Finding, GpuIndex, NumberFormat, Part, Severity, SmResults, Stage, Workload, WrongLaunch,
+};
 use crate::rules::run::run_incomplete;
-use crate::rules::{CheckOutcome, Scope};
-use crate::text::{gpu_list, some_of};
+use crate::rules::traffic::low_bandwidth::with_figure;
+use crate::rules::{CheckOutcome, Rule, Scope};
+use crate::text::{gpu_list, rate_range, some_of};
 
 /// The outcome of a check whose stage gave no result. `None` if it gave some.
 pub fn without_results(scope: &Scope, has_results: bool) -> Option<CheckOutcome> {
@@ -53,4 +59,36 @@ pub fn describe_replays(wrong: &WrongLaunch, sms: u32) -> String {
         }
         _ => format!("{wrong_again} of {replays} replays of seed {seed:#x} were wrong again{elsewhere}"),
     }
+}
+
+/// Reports those of the figures that are slow. A finding for each GPU lets that GPU's other findings join it. If many are slow, one
+/// finding names them all. Each comes with the figure that it quotes.
+pub fn slow_gpus<'a, 'b>(
+    scope: &Scope,
+    rule: &Rule,
+    verb: &str,
+    figures: impl Iterator<Item = &'a Assessed<'b>>,
+) -> Vec<(Finding, &'a Assessed<'b>)> {
+    let rank = |it: &&Assessed| (it.needs_retest, Reverse(it.slow), !it.conditions.at_full_power, it.figure as u64);
+    let slow =
+        figures.filter(|it| it.slow.is_some()).sorted_by_key(rank).unique_by(|it| it.gpus().next()).collect_vec();
+    let finding = |group: &[&'a Assessed<'b>]| {
+        let (worst, gpus) = (group[0], group.iter().flat_map(|it| it.gpus()).sorted().collect_vec());
+        let when = if worst.conditions.at_full_power { "at full power, " } else { "" };
+        let mut message = format!("{when}{} {verb} at {}", worst.label, worst.describe());
+        message.extend((gpus.len() > 1).then(|| format!("; slow: {}", gpu_list(&gpus))));
+        message.extend(worst.needs_retest.then_some("; it was not measured again"));
+        let severity = if worst.needs_retest { Severity::Inconclusive } else { worst.slow? };
+        let finding = rule.finding(severity, message).about(gpus.into_iter().map(Part::gpu));
+        Some((with_figure(scope, finding, worst), worst))
+    };
+    slow.chunks(if slow.len() > 3 { slow.len() } else { 1 }).filter_map(finding).collect()
+}
+
+/// The range of the GPUs' rates. A soak's figures stand for the short ones.
+pub fn rates(scope: &Scope, workload: Workload, format: Option<NumberFormat>) -> Option<String> {
+    let is_wanted = |it: &ArithmeticResult| it.workload == workload && format.is_none_or(|format| it.format == format);
+    let all = scope.assessed().iter().filter(|it| it.arithmetic().is_some_and(is_wanted));
+    let latest = all.max_set_by_key(|it| it.conditions.at_full_power);
+    Some(format!("{} TFLOP/s", rate_range(latest.iter().map(|it| it.figure))?))
 }

@@ -58,6 +58,10 @@ fn copies(scope: &Scope, path: TrafficPath, findings: &mut Vec<Finding>) -> Chec
         findings.extend(slow_paths(scope, &brief, " with all GPUs at once"));
         if findings.is_empty() {
             findings.extend(slow_paths(scope, &soaked, " at full power"));
+            if !findings.is_empty() {
+                // The short test's figures are healthy, and would not explain the result.
+                return CheckOutcome::Unlisted;
+            }
         }
     }
     findings.extend(alone.iter().chain(&concurrent).find(|it| it.too_fast).map(|it| too_fast(scope, it)));

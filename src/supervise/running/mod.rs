@@ -155,6 +155,7 @@ fn assignment(job: &Job, rank: Option<Rank>, request: &Request, node: &Node) -> 
         nccl_lib: request.nccl_lib.clone(),
         find_nccl: request.wants(Stage::Nccl) || !request.wants_traffic(),
         copies_follow: request.wants(Stage::P2p),
+        stops_at_a_wrong_result: request.stops_at_a_wrong_result(),
         skip: node.attempts.iter().filter_map(Attempt::gpu_that_hung_nvml).collect(),
     }
 }

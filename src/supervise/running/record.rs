@@ -15,7 +15,9 @@ impl Running {
     pub fn record(mut self, round: u32, epoch: Instant, node: &mut Node) {
         let origin = Origin::Attempt(node.attempts.len());
         let (logs, nccl_text) = self.take_logs(node);
-        let all_facts = |slot: &mut WorkerSlot| slot.facts.drain(..).chain(slot.results_so_far.drain(..)).collect();
+        let all_facts = |slot: &mut WorkerSlot| {
+            slot.facts.drain(..).chain(std::mem::take(&mut slot.results_so_far).into_values().flatten()).collect()
+        };
         let mut facts = merge_ranks(self.slots.iter_mut().map(all_facts));
         let workers: Vec<WorkerEnd> = self.slots.iter().map(worker_end).collect();
         let outcome =

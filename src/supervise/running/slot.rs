@@ -1,5 +1,6 @@
 //! One worker's part in a task: its last call, its facts and how it ended.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
@@ -29,7 +30,7 @@ pub struct WorkerSlot {
     pub outcome: Option<Outcome>,
     pub stopped: bool,
     pub facts: Vec<Fact>,
-    pub results_so_far: Vec<Fact>,
+    pub results_so_far: BTreeMap<Option<GpuIndex>, Vec<Fact>>,
     /// The latest word on a soak, until it is shown.
     pub progress: Option<String>,
     pub output: [Transcript; 2],
@@ -56,7 +57,7 @@ impl WorkerSlot {
             outcome,
             stopped: false,
             facts: Vec::new(),
-            results_so_far: Vec::new(),
+            results_so_far: BTreeMap::new(),
             progress: None,
             output: Default::default(),
             startup_s: 0.0,
@@ -109,7 +110,7 @@ impl WorkerSlot {
                 (self.call, self.call_started) = (call, Instant::now());
             }
             Event::Fact(fact) => self.facts.push(fact),
-            Event::ResultsSoFar(facts) => self.results_so_far = facts,
+            Event::ResultsSoFar(gpu, facts) => drop(self.results_so_far.insert(gpu, facts)),
             Event::Progress(text) => self.progress = Some(text),
             Event::UniqueId(id) => self.unique_id = Some(id),
             Event::UnderLoad => self.loading = true,

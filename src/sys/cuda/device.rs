@@ -98,12 +98,17 @@ impl Context {
         unsafe { call!(cuCtxSetCurrent(self.0)) }
     }
 
+    /// The driver answers only once it has cleared what was freed, which would slow any traffic.
     pub fn free_bytes(self) -> Result<u64> {
         self.make_current()?;
         let (mut free, mut total) = (0, 0);
         // SAFETY: both pointers are to live integers.
         unsafe { call!(cuMemGetInfo_v2(&mut free, &mut total)) }?;
         Ok(free as u64)
+    }
+
+    pub fn wait_for_cleared_memory(self) -> Result<()> {
+        self.free_bytes().map(drop)
     }
 
     /// One way: lets this context address the peer's memory.

@@ -33,8 +33,7 @@ pub fn run(job: &CollectiveJob, assignment: &Assignment, driver: &mut Driver, ch
         }
     };
     channel.announce("cuMemAlloc", Phase::Startup, indices);
-    // The driver answers this only once it has cleared what the memory test freed, which would slow the collectives.
-    gpus.iter().try_for_each(|gpu| gpu.context.free_bytes().map(drop))?;
+    gpus.iter().try_for_each(|gpu| gpu.context.wait_for_cleared_memory())?;
     let largest = job.sweeps.iter().flat_map(|sweep| &sweep.sizes_bytes).copied().max().unwrap_or(0);
     let members = itertools::izip!(gpus, streams, communicators)
         .map(|(gpu, stream, communicator)| Member::new(gpu, stream, communicator, largest))

@@ -48,7 +48,7 @@ impl Copier {
         let (done, load) = cpus::with_load(|| match job.sustain_s.map(Duration::from_secs_f64) {
             Some(time) => {
                 let mut copies = SustainedCopies::new(self, &job.batches, driver, channel)?;
-                soak::run(time, None, &mut [&mut copies], channel)
+                soak::run(time, None, &mut [&mut copies], assignment, channel)
             }
             None => self.measure(job, driver, channel),
         });

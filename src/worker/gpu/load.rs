@@ -7,7 +7,7 @@ use itertools::Itertools;
 use super::one_gpu::GpuTest;
 use super::queue::Work;
 use super::{checks, load, pattern};
-use crate::model::{Fact, NumberFormat, Phase, Soak};
+use crate::model::{NumberFormat, Phase, Soak};
 use crate::sys::cuda::{Event, Flag, Result, SmKernel, Stream};
 use crate::worker::channel::Channel;
 use crate::worker::pattern_seed;
@@ -18,6 +18,9 @@ const STEPS: u32 = 20_480;
 const ROUNDS_AHEAD: usize = 4;
 /// Each round writes one slice of the memory and checks another, which takes about 2 ms.
 const SLICES: u64 = 24;
+const ROUNDS_TO_A_TIMED_SLICE: u64 = 8;
+/// The kernel, a fill, a check, two kinds of product, and the checks of one format.
+const WORKS_IN_A_ROUND: usize = 6;
 /// Where the bf16 products carry the load, they take this many times as long as the kernel on each SM.
 const PRODUCTS_TO_KERNEL: f64 = 4.0;
 const MAX_PRODUCTS: f64 = 256.0;
@@ -69,7 +72,8 @@ impl<'a> Load<'a> {
         };
         let pulse = tests.first().filter(|_| soak.pulse).map(new_pulse).transpose()?;
         for test in &mut tests {
-            test.record.times_arithmetic = !soak.pulse;
+            test.record.is_timed = !soak.pulse;
+            test.queue.reserve(WORKS_IN_A_ROUND)?;
             test.take_memory(SLICES)?;
         }
         let loaded = |test: GpuTest<'a>| {
@@ -82,7 +86,7 @@ impl<'a> Load<'a> {
 
     /// Records what has finished, and queues more. It must be called every few rounds.
     pub fn tend(&mut self) -> Result<()> {
-        self.gpus.iter_mut().try_for_each(Loaded::collect)?;
+        self.gpus.iter_mut().try_for_each(|gpu| gpu.collect(self.channel))?;
         let Some(pulse) = &mut self.pulse else {
             for gpu in &mut self.gpus {
                 (gpu.rounds_queued()..ROUNDS_AHEAD).try_for_each(|_| gpu.queue_round(STEPS))?;
@@ -115,8 +119,8 @@ impl<'a> Load<'a> {
         self.gpus.iter().any(|gpu| gpu.test.record.has_found_a_fault())
     }
 
-    pub fn results(&self) -> Vec<Fact> {
-        self.gpus.iter().flat_map(|gpu| gpu.test.results()).collect()
+    pub fn send_results(&self) {
+        self.gpus.iter().for_each(|gpu| gpu.test.send_results());
     }
 
     /// Waits for what is queued.
@@ -136,8 +140,8 @@ impl Loaded<'_> {
         self.test.queue.pending().filter(ends_a_round).count()
     }
 
-    fn collect(&mut self) -> Result<()> {
-        while self.last_reading.elapsed() > PATIENCE || self.test.queue.has_a_reading()? {
+    fn collect(&mut self, channel: &Channel) -> Result<()> {
+        while self.last_reading.elapsed() > PATIENCE || self.test.queue.has_a_reading(channel)? {
             match self.test.collect()? {
                 Some((Work::OnEachSm { kernel: SmKernel::Load, steps, .. }, seconds)) => {
                     self.step_s = Some(seconds / f64::from(steps));
@@ -180,6 +184,7 @@ impl Loaded<'_> {
         let written_in = |round: u64| ((round % slices) as usize, pattern((round % slices) as usize, round / slices));
         let fill = (slices > 0).then(|| written_in(round)).map(|(slice, pattern)| Work::Fill { slice, pattern });
         let due = (round + ROUNDS_AHEAD as u64).checked_sub(slices).filter(|_| slices > 0).map(written_in);
-        fill.into_iter().chain(due.map(|(slice, pattern)| Work::Check { slice, pattern })).collect()
+        let alone = round.is_multiple_of(ROUNDS_TO_A_TIMED_SLICE);
+        fill.into_iter().chain(due.map(|(slice, pattern)| Work::Check { slice, pattern, alone })).collect()
     }
 }

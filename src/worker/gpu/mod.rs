@@ -90,9 +90,7 @@ impl Tester {
         gpus.iter().try_for_each(|gpu| meanwhile(gpu.queue.gpu))?;
         let mut on_all = |queue_work: &dyn Fn(&mut GpuTest) -> Result<()>| {
             gpus.iter_mut().try_for_each(queue_work)?;
-            gpus.iter_mut().try_for_each(GpuTest::finish)?;
-            channel.results_so_far(gpus.iter().flat_map(GpuTest::results).collect_vec());
-            Result::Ok(())
+            gpus.iter_mut().try_for_each(GpuTest::finish)
         };
         on_all(&|_| Ok(()))?;
         (1..if job.retest { 4 } else { 2 }).try_for_each(|pass| on_all(&|gpu| memory_pass(gpu, pass)))?;
@@ -152,7 +150,7 @@ impl Tester {
 fn memory_pass(gpu: &mut GpuTest, pass: u64) -> Result<()> {
     let slices = (0..gpu.queue.claim.slices()).map(|slice| (slice, pattern(slice, pass)));
     slices.clone().try_for_each(|(slice, pattern)| gpu.push(Work::Fill { slice, pattern }))?;
-    slices.into_iter().try_for_each(|(slice, pattern)| gpu.push(Work::Check { slice, pattern }))
+    slices.into_iter().try_for_each(|(slice, pattern)| gpu.push(Work::Check { slice, pattern, alone: false }))
 }
 
 fn visit_the_rest(gpu: &mut GpuTest) -> Result<()> {

@@ -4,7 +4,7 @@ use super::claim::Claim;
 use super::products::Products;
 use super::queue::{Queue, Work};
 use super::record::Record;
-use crate::model::{Api, Concurrency, Fact, Library, NumberFormat, Phase, Spared, Unavailable, VendorError};
+use crate::model::{Api, Concurrency, Library, NumberFormat, Phase, Spared, Unavailable, VendorError};
 use crate::sys::cublas::Cublas;
 use crate::sys::cuda::Result;
 use crate::worker::channel::Channel;
@@ -58,9 +58,9 @@ impl<'a> GpuTest<'a> {
                 continue;
             }
             // Its time includes the loading, so it is checked and not timed.
-            let times = std::mem::replace(&mut self.record.times_arithmetic, false);
+            let times = std::mem::replace(&mut self.record.is_timed, false);
             self.finish()?;
-            self.record.times_arithmetic = times;
+            self.record.is_timed = times;
             self.product_formats.push(format);
         }
         Ok(())
@@ -82,7 +82,10 @@ impl<'a> GpuTest<'a> {
     pub fn collect(&mut self) -> Result<Option<(Work, f64)>> {
         let Some(reading) = self.queue.pop(self.channel)? else { return Ok(None) };
         let timed = (reading.work, reading.seconds);
-        self.record.add(self.queue, reading);
+        if self.record.add(self.queue, reading) {
+            // A GPU that is wrong may be about to hang or to take the worker down.
+            self.send_results();
+        }
         Ok(Some(timed))
     }
 
@@ -95,10 +98,11 @@ impl<'a> GpuTest<'a> {
                 self.queue.pop(self.channel)?.iter().for_each(|replay| self.record.add_replay(&first, replay));
             }
         }
+        self.send_results();
         Ok(())
     }
 
-    pub fn results(&self) -> Vec<Fact> {
-        self.record.results(self.queue)
+    pub fn send_results(&self) {
+        self.channel.results_so_far(Some(self.queue.gpu.index), self.record.results(self.queue));
     }
 }

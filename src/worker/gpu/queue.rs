@@ -13,10 +13,26 @@ use crate::worker::driver::OpenGpu;
 
 #[derive(Debug, Clone, Copy)]
 pub enum Work {
-    Fill { slice: usize, pattern: Pattern },
-    Check { slice: usize, pattern: Pattern },
-    OnEachSm { kernel: SmKernel, seed: u64, steps: u32 },
-    Products { format: NumberFormat, seed: u64, count: u32 },
+    Fill {
+        slice: usize,
+        pattern: Pattern,
+    },
+    /// With `alone`, it takes its turn with the arithmetic, and so can be timed in a soak.
+    Check {
+        slice: usize,
+        pattern: Pattern,
+        alone: bool,
+    },
+    OnEachSm {
+        kernel: SmKernel,
+        seed: u64,
+        steps: u32,
+    },
+    Products {
+        format: NumberFormat,
+        seed: u64,
+        count: u32,
+    },
 }
 
 impl Work {
@@ -80,6 +96,13 @@ impl Queue {
         self.spare.pop().map_or_else(new, Ok)
     }
 
+    /// Allocating can wait for the GPU, and so must not happen behind a gate.
+    pub fn reserve(&mut self, count: usize) -> Result<()> {
+        let slots = (0..count).map(|_| self.slot()).collect::<Result<Vec<_>>>()?;
+        self.spare.extend(slots);
+        Ok(())
+    }
+
     /// Holds back all that is queued from now on, until the event.
     pub fn wait_for(&self, event: Event) -> Result<()> {
         self.streams.iter().try_for_each(|stream| stream.wait_for(event))
@@ -97,7 +120,7 @@ impl Queue {
     fn push_in(&mut self, phase: Phase, work: Work, channel: &Channel) -> Result<()> {
         channel.announce(work.name(), phase, &[self.gpu.index]);
         let slot = self.slot()?;
-        let stream = self.streams[usize::from(matches!(work, Work::Fill { .. } | Work::Check { .. }))];
+        let stream = self.streams[usize::from(matches!(work, Work::Fill { .. } | Work::Check { alone: false, .. }))];
         match work {
             Work::Fill { .. } => {}
             Work::OnEachSm { .. } => slot.reports.clear(stream)?,
@@ -106,7 +129,7 @@ impl Queue {
         stream.record(slot.start)?;
         match work {
             Work::Fill { slice, pattern } => self.gpu.kernels.fill(stream, self.claim.region(slice), pattern),
-            Work::Check { slice, pattern } => {
+            Work::Check { slice, pattern, .. } => {
                 self.gpu.kernels.check(stream, self.claim.region(slice), pattern, &slot.mismatches)
             }
             Work::OnEachSm { kernel, seed, steps } => {
@@ -127,8 +150,10 @@ impl Queue {
     }
 
     /// Whether [`Queue::pop`] would give a reading without waiting.
-    pub fn has_a_reading(&self) -> Result<bool> {
-        self.pending.front().map_or(Ok(false), |(_, slot)| slot.end.is_reached())
+    pub fn has_a_reading(&self, channel: &Channel) -> Result<bool> {
+        let answer = self.pending.front().map_or(Ok(false), |(_, slot)| slot.end.is_reached());
+        // The call is made too often to announce, and an error is laid to the GPU that was announced last.
+        answer.inspect_err(|_| channel.announce("cuEventQuery", Phase::Traffic, &[self.gpu.index]))
     }
 
     /// Waits for the oldest work. `None` if there is none.

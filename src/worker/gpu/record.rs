@@ -14,7 +14,7 @@ use crate::model::{
 use crate::sys::cuda::SmKernel;
 use crate::worker::soak::Thinned;
 
-/// In a smaller slice, launch costs and the cache would set the speed. One that is a small part of the whole is not timed either.
+/// In a smaller slice, launch costs and the cache would set the speed.
 const SMALLEST_TIMED_BYTES: u64 = 512 << 20;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -46,33 +46,41 @@ pub struct Record {
     pub memory: MemoryResult,
     /// For each slice that was checked, whether the pattern was inverted.
     checked: BTreeSet<(usize, bool)>,
+    memory_gbps: Thinned,
     launches: BTreeMap<Key, Launches>,
     /// The first wrong reading of each kind, until it has been run again.
     pub unconfirmed: Vec<Reading>,
     /// Pulses are too uneven to time.
-    pub times_arithmetic: bool,
+    pub is_timed: bool,
 }
 
 impl Record {
     pub fn new(queue: &Queue, concurrency: Concurrency) -> Self {
         let memory = MemoryResult { gpu: queue.gpu.index, concurrency, ..MemoryResult::default() };
-        let (checked, launches, unconfirmed) = Default::default();
-        Self { memory, checked, launches, unconfirmed, times_arithmetic: true }
+        let (checked, memory_gbps, launches, unconfirmed) = Default::default();
+        Self { memory, checked, memory_gbps, launches, unconfirmed, is_timed: true }
     }
 
-    pub fn add(&mut self, queue: &Queue, reading: Reading) {
+    /// Tells whether it is the first wrong reading of its kind.
+    pub fn add(&mut self, queue: &Queue, reading: Reading) -> bool {
         let is_first_wrong = match Key::of(reading.work) {
             None => self.add_memory(queue, &reading),
             Some((key, seed)) => self.add_launch(queue, key, seed, &reading),
         };
         self.unconfirmed.extend(is_first_wrong.then_some(reading));
+        is_first_wrong
     }
 
     fn add_memory(&mut self, queue: &Queue, reading: &Reading) -> bool {
-        let (Work::Fill { slice, pattern } | Work::Check { slice, pattern }) = reading.work else { return false };
+        let (Work::Fill { slice, pattern } | Work::Check { slice, pattern, .. }) = reading.work else { return false };
         let (memory, bytes) = (&mut self.memory, queue.claim.region(slice).bytes());
-        if memory.concurrency != Concurrency::Sustained && bytes >= SMALLEST_TIMED_BYTES.max(memory.free_bytes / 8) {
-            memory.samples_gbps.push(stats::rounded(bytes as f64 / reading.seconds / 1e9));
+        // The short test is timed on the buffers that hold most of the memory.
+        let counts = match memory.concurrency {
+            Concurrency::Sustained => matches!(reading.work, Work::Check { alone: true, .. }),
+            _ => bytes >= memory.free_bytes / 8,
+        };
+        if self.is_timed && counts && bytes >= SMALLEST_TIMED_BYTES {
+            self.memory_gbps.push(stats::rounded(bytes as f64 / reading.seconds / 1e9));
         }
         if let Work::Check { .. } = reading.work {
             memory.checked_bytes += bytes;
@@ -97,7 +105,7 @@ impl Record {
         if launches.results.launches == 1 {
             launches.hash = vote::majority(&reading.blocks);
         }
-        if let Some(operations) = operations(reading).filter(|_| self.times_arithmetic) {
+        if let Some(operations) = operations(reading).filter(|_| self.is_timed) {
             launches.tflops.push(stats::rounded(operations / reading.seconds / 1e12));
             let slowest = reading.blocks.iter().map(|block| block.cycles).max();
             slowest.into_iter().for_each(|cycles| launches.per_clock.push((operations / cycles as f64).round()));
@@ -141,7 +149,8 @@ impl Record {
     }
 
     pub fn results(&self, queue: &Queue) -> Vec<Fact> {
-        let (mut memory, mut facts) = (self.memory.clone(), Vec::new());
+        let (mut memory, mut facts) =
+            (MemoryResult { samples_gbps: self.memory_gbps.kept(), ..self.memory.clone() }, Vec::new());
         for (&key, launches) in &self.launches {
             let (format, workload) = match key {
                 Key::OnEachSm(SmKernel::Shared) => {

@@ -56,6 +56,7 @@ impl Memory {
     /// Like NCCL, it tries dma-buf and then peermem.
     pub fn on_gpu(adapter: &Adapter, gpu: OpenGpu, Work { job, channel }: Work) -> Result<Self> {
         channel.announce("cuMemAlloc", Phase::Startup, &[gpu.index]);
+        gpu.context.wait_for_cleared_memory()?;
         let buffer = Rc::new(Buffer::on_device(gpu.context, BUFFER_BYTES)?);
         let (stream, mismatches) = (Stream::new(gpu.context)?, MismatchCounter::new(gpu.context)?);
         let (name, nics) = ("the registration of GPU memory".into(), vec![adapter.options.port.name.clone()]);

@@ -29,6 +29,7 @@ impl<'a> SustainedRdma<'a> {
 
 impl Traffic for SustainedRdma<'_> {
     fn turn(&mut self, between: &mut dyn FnMut() -> Result<()>) -> Result<()> {
+        // A sample is over far sooner than one of the copies.
         for _ in 0..sample::SAMPLES {
             *self.samples_taken += 1;
             let sound = self.flows.iter_mut().filter(|flow| flow.is_sound()).collect();

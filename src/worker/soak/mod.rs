@@ -14,7 +14,7 @@ pub use thinned::Thinned;
 
 use super::channel::Channel;
 use super::gpu::Load;
-use super::protocol::{Event, Order};
+use super::protocol::{Assignment, Event, Order};
 use crate::model::{Fact, Soak};
 use crate::sys::cuda::Result;
 
@@ -39,13 +39,18 @@ pub fn run(
     time: Duration,
     mut power: Option<FullPower>,
     traffic: &mut [&mut dyn Traffic],
+    assignment: &Assignment,
     channel: &Channel,
 ) -> Result<()> {
     if let Some(FullPower { load, sensors }) = &mut power {
+        // A link may be slow from the first moment of the load, so the start is measured without it.
+        for traffic in traffic.iter_mut() {
+            (0..Soak::SAMPLES_AT_THE_START).try_for_each(|_| traffic.turn(&mut || Ok(())))?;
+        }
         load.tend()?;
         sensors.start(channel);
     }
-    let (started, mut released, mut next_progress) = (Instant::now(), false, PROGRESS_INTERVAL);
+    let (started, mut released, mut was_wrong, mut next_progress) = (Instant::now(), false, false, PROGRESS_INTERVAL);
     for cycle in 1.. {
         let mut between = || {
             let Some(FullPower { load, sensors }) = &mut power else { return Ok(()) };
@@ -63,12 +68,18 @@ pub fn run(
         released |= matches!(channel.poll(), Some(Order::Release));
         let is_wrong = traffic.iter().any(|traffic| traffic.has_found_a_fault())
             || power.as_ref().is_some_and(|power| power.load.has_found_a_fault());
-        if released && cycle >= Soak::SAMPLES_AT_THE_START && (is_wrong || started.elapsed() >= time) {
+        if is_wrong && !std::mem::replace(&mut was_wrong, true) {
+            send_results(power.as_ref(), traffic, channel);
+        }
+        if released
+            && cycle >= Soak::SAMPLES_AT_THE_START
+            && (is_wrong && assignment.stops_at_a_wrong_result || started.elapsed() >= time)
+        {
             break;
         }
         if started.elapsed() >= next_progress && started.elapsed() < time {
             next_progress = started.elapsed() + PROGRESS_INTERVAL;
-            channel.results_so_far(results(power.as_ref(), traffic));
+            send_results(power.as_ref(), traffic, channel);
             channel.send(&Event::Progress(progress(started.elapsed(), time, power.as_ref())));
         }
     }
@@ -76,14 +87,15 @@ pub fn run(
         sensors.stop(channel);
         load.finish()?;
     }
-    channel.results_so_far(results(power.as_ref(), traffic));
+    send_results(power.as_ref(), traffic, channel);
     power.into_iter().for_each(|power| power.load.free_memory());
     Ok(())
 }
 
-fn results(power: Option<&FullPower>, traffic: &[&mut dyn Traffic]) -> Vec<Fact> {
-    let of_power = power.into_iter().flat_map(|it| it.load.results().into_iter().chain(it.sensors.results()));
-    traffic.iter().flat_map(|traffic| traffic.results()).chain(of_power).collect()
+fn send_results(power: Option<&FullPower>, traffic: &[&mut dyn Traffic], channel: &Channel) {
+    let sensors = power.into_iter().flat_map(|power| power.sensors.results());
+    channel.results_so_far(None, traffic.iter().flat_map(|traffic| traffic.results()).chain(sensors).collect());
+    power.into_iter().for_each(|power| power.load.send_results());
 }
 
 fn progress(elapsed: Duration, time: Duration, power: Option<&FullPower>) -> String {

@@ -66,6 +66,15 @@ impl Sensors {
         Self { gpus: gpus.iter().filter_map(watch).collect(), started: Instant::now() }
     }
 
+    /// A process may have come since the probe looked. This worker counts as one.
+    pub fn gpus_with_other_users(&self, channel: &Channel) -> Vec<GpuIndex> {
+        let is_shared = |gpu: &&Watched| {
+            gpu.announce(channel);
+            gpu.device.running_compute_processes_count().is_ok_and(|count| count > 1)
+        };
+        self.gpus.iter().filter(is_shared).map(|gpu| gpu.history.telemetry.gpu).collect()
+    }
+
     /// Marks the start of the load.
     pub fn start(&mut self, channel: &Channel) {
         self.started = Instant::now();
