@@ -16,6 +16,8 @@ from typing import Any
 
 KERNELS = Path(__file__).resolve().parents[2] / "kernels"
 FROM_THE_END = 512 << 20
+# The memory is taken as a buffer of this size, and then one of all the rest.
+FIRST_BUFFER = 3 << 30
 Report = dict[str, Any]
 
 
@@ -55,6 +57,7 @@ def near_the_end(kernel: str) -> str:
     return (
         f"ld.param.u64 %wide, [{kernel}_param_0]; ld.param.u64 %size, [{kernel}_param_1]; add.u64 %wide, %wide, %size;"
         f"sub.u64 %wide, %wide, {FROM_THE_END}; setp.eq.and.u64 %plant, %wide, {{address}}, %armed;"
+        f"setp.gt.and.u64 %plant, %size, {FIRST_BUFFER}, %plant;"
     )
 
 

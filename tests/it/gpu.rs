@@ -31,6 +31,14 @@ fn volta_gets_only_its_own_formats_and_loads_on_the_oldest_driver() {
 }
 
 #[test]
+fn bad_cells_far_apart_are_each_counted_once() {
+    let faults = [0.04, 0.99].map(|at| format!("{{ kind = 'bad-cell', gpus = [0], at = {at} }}"));
+    let report = judged(A100, &faults.join(", "), "gpu");
+    report.assert("fail", &["gpu-memory-error"], &["gpu:0"]);
+    assert!(report.message().contains("read 2 wrong words"), "{}", report.message());
+}
+
+#[test]
 fn a_bad_cell_is_given_with_its_offset_its_bits_and_the_second_read() {
     for (times, second_read) in [("", "same"), (", times = 1", "right")] {
         let report = judged(A100, &format!("{{ kind = 'bad-cell', gpus = [2], at = 0.99{times} }}"), "gpu");

@@ -46,6 +46,8 @@ pub struct Record {
     pub memory: MemoryResult,
     /// For each slice that was checked, whether the pattern was inverted.
     checked: BTreeSet<(usize, bool)>,
+    /// Only a slice's first wrong reading is counted, so that no word counts twice.
+    wrong_slices: BTreeSet<usize>,
     memory_gbps: Thinned,
     launches: BTreeMap<Key, Launches>,
     /// The first wrong reading of each kind, until it has been run again.
@@ -57,8 +59,8 @@ pub struct Record {
 impl Record {
     pub fn new(queue: &Queue, concurrency: Concurrency) -> Self {
         let memory = MemoryResult { gpu: queue.gpu.index, concurrency, ..MemoryResult::default() };
-        let (checked, memory_gbps, launches, unconfirmed) = Default::default();
-        Self { memory, checked, memory_gbps, launches, unconfirmed, is_timed: true }
+        let (checked, wrong_slices, memory_gbps, launches, unconfirmed) = Default::default();
+        Self { memory, checked, wrong_slices, memory_gbps, launches, unconfirmed, is_timed: true }
     }
 
     /// Tells whether it is the first wrong reading of its kind.
@@ -88,7 +90,12 @@ impl Record {
                 memory.covered_bytes += bytes;
             }
         }
-        let Some(found) = reading.mismatches.clone().filter(|_| memory.corruption.is_none()) else { return false };
+        let Some(found) = reading.mismatches.clone().filter(|_| self.wrong_slices.insert(slice)) else { return false };
+        if let Some(earlier) = &mut memory.corruption {
+            earlier.wrong = earlier.wrong.saturating_add(found.wrong);
+            earlier.bits |= found.bits;
+            return false;
+        }
         let first_offset_bytes = queue.claim.start_of(slice).saturating_add(found.first_offset_bytes);
         memory.corruption = Some(Corruption { first_offset_bytes, ..found });
         true
