@@ -40,6 +40,11 @@ pub fn run(job: &CollectiveJob, assignment: &Assignment, driver: &mut Driver, ch
         .try_collect()?;
     let mut sweeper = Sweeper { nccl, members, job, gpus: indices, channel, checks_made: 0 };
     job.sweeps.iter().try_for_each(|sweep| sweeper.run(sweep))?;
+    // A lone rank has no connection to close, and NCCL 2.28 would sleep half a second for a thread of its own to end.
+    // The worker's exit frees what it holds.
+    if job.ranks() == 1 {
+        return Ok(());
+    }
     for member in sweeper.members {
         channel.announce("ncclCommDestroy", Phase::Teardown, &[member.gpu.index]);
         member.communicator.destroy()?;
