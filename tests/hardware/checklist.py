@@ -175,11 +175,17 @@ def sanitizer(machine: Machine) -> str:
     # NCCL probes for features with calls that are meant to fail.
     output = subprocess.run([command[0], "--report-api-errors", "no", *command[1:], "--skip", "gpu,p2p"], capture_output=True, text=True).stdout
     assert "ERROR SUMMARY: 0 errors" in output and "every byte right" in output, output[-2000:]
-    # The memory test has no shared memory to race in, and is far too slow under that tool.
-    for tool, args in [("memcheck", "gpu --soak 2s"), ("racecheck --kernel-name kns=fc_sm_shared", "gpu"), ("synccheck", "gpu")]:
+    for tool, args, reached in [
+        ("memcheck", "gpu --soak 2s", "cuBLASLt exact"),
+        # cuBLASLt's own kernels are too slow under synccheck.
+        ("synccheck --kernel-name kns=fc_", "gpu", "cuBLASLt exact"),
+        # Only this kernel has shared memory to race in. racecheck makes cuBLASLt's kernels fault, so `run` leaves them out.
+        ("racecheck --kernel-name kns=fc_sm_shared", "run --no-bundle --skip nccl", "every byte right"),
+    ]:
         whole = [command[0], "--tool", *tool.split(), *command[1:4], *args.split(), "--stall", "2m"]
         output = subprocess.run(whole, capture_output=True, text=True).stdout
-        assert re.search("SUMMARY: 0 (errors|hazards)", output) and "SMs right" in output and "every bit right" in output, output[-2000:]
+        wanted = ("SUMMARY: 0 (errors|hazards)", "SMs right", "every bit right", reached)
+        assert all(re.search(words, output) for words in wanted), f"{tool}: {output}"
     return "0 errors"
 
 
