@@ -169,23 +169,21 @@ def memory(machine: Machine) -> str:
 
 
 def sanitizer(machine: Machine) -> str:
-    command = ["compute-sanitizer", "--target-processes", "all", str(machine.fabcheck), "run", "--no-bundle", "--stall", "2m"]
-    output = subprocess.run([*command, "--skip", "nccl"], capture_output=True, text=True).stdout
-    assert "ERROR SUMMARY: 0 errors" in output and "every byte right" in output, output[-2000:]
-    # NCCL probes for features with calls that are meant to fail.
-    output = subprocess.run([command[0], "--report-api-errors", "no", *command[1:], "--skip", "gpu,p2p"], capture_output=True, text=True).stdout
-    assert "ERROR SUMMARY: 0 errors" in output and "every byte right" in output, output[-2000:]
-    for tool, args, reached in [
-        ("memcheck", "gpu --soak 2s", "cuBLASLt exact"),
+    traffic = ["ERROR SUMMARY: 0 errors", "every byte right"]
+    gpu = ["SUMMARY: 0 (errors|hazards)", "SMs right", "every bit right"]
+    for options, args, wanted in [
+        ("", "run --no-bundle --skip nccl", traffic),
+        # NCCL probes for features with calls that are meant to fail.
+        ("--report-api-errors no", "run --no-bundle --skip gpu,p2p", traffic),
+        ("--tool memcheck", "gpu --soak 2s", [*gpu, "cuBLASLt exact"]),
         # cuBLASLt's own kernels are too slow under synccheck.
-        ("synccheck --kernel-name kns=fc_", "gpu", "cuBLASLt exact"),
+        ("--tool synccheck --kernel-name kns=fc_", "gpu", [*gpu, "cuBLASLt exact"]),
         # Only this kernel has shared memory to race in. racecheck makes cuBLASLt's kernels fault, so `run` leaves them out.
-        ("racecheck --kernel-name kns=fc_sm_shared", "run --no-bundle --skip nccl", "every byte right"),
+        ("--tool racecheck --kernel-name kns=fc_sm_shared", "run --no-bundle --skip nccl", [*gpu, "every byte right"]),
     ]:
-        whole = [command[0], "--tool", *tool.split(), *command[1:4], *args.split(), "--stall", "2m"]
-        output = subprocess.run(whole, capture_output=True, text=True).stdout
-        wanted = ("SUMMARY: 0 (errors|hazards)", "SMs right", "every bit right", reached)
-        assert all(re.search(words, output) for words in wanted), f"{tool}: {output}"
+        command = ["compute-sanitizer", *options.split(), "--target-processes", "all", str(machine.fabcheck), *args.split(), "--stall", "2m"]
+        output = subprocess.run(command, capture_output=True, text=True).stdout
+        assert all(re.search(words, output) for words in wanted), f"{options} {args}: {output}"
     return "0 errors"
 
 
