@@ -62,6 +62,10 @@ entry_points! {
         cuMemFreeHost, cuMemcpyPeerAsync, cuMemsetD8Async, cuMemsetD8_v2, cuMemcpy, cuMemcpyAsync, cuMemcpyDtoH_v2,
         cuMemcpyDtoHAsync_v2, cuMemcpyHtoD_v2, cuMemcpyHtoDAsync_v2, cuMemcpyDtoD_v2, cuMemcpyDtoDAsync_v2,
     }
+    Cuda in cuda::graph {
+        cuStreamBeginCapture_v2, cuStreamEndCapture, cuGraphInstantiateWithFlags, cuGraphLaunch, cuGraphExecDestroy,
+        cuGraphDestroy,
+    }
     Cuda in cuda::dma_buf {
         cuMemGetHandleForAddressRange since 515,
     }
@@ -116,9 +120,15 @@ entry_points! {
         ncclGetVersion, ncclGetErrorString, ncclGetLastError since 21304, ncclGetUniqueId, ncclGroupStart,
         ncclGroupEnd, ncclCommInitRank, ncclCommInitRankConfig since 21403, ncclCommInitAll,
         ncclCommFinalize since 21403, ncclCommDestroy, ncclCommAbort, ncclCommGetAsyncError, ncclCommCount,
-        ncclCommUserRank, ncclAllReduce, ncclReduceScatter, ncclAllGather, ncclReduce, ncclBroadcast,
-        ncclSend since 2703, ncclRecv since 2703, ncclAlltoAll since 22803, ncclGather since 22803,
-        ncclScatter since 22803,
+        ncclCommUserRank,
+    }
+    Nccl in nccl::calls {
+        ncclAllReduce, ncclReduceScatter, ncclAllGather, ncclReduce, ncclBroadcast, ncclSend since 2703,
+        ncclRecv since 2703, ncclAlltoAll since 22803, ncclGather since 22803, ncclScatter since 22803,
+    }
+    Nccl in nccl::buffers {
+        ncclMemAlloc since 21901, ncclMemFree since 21901, ncclCommRegister since 21901,
+        ncclCommDeregister since 21901, ncclCommWindowRegister since 22703, ncclCommWindowDeregister since 22703,
     }
     Verbs in verbs::device {
         ibv_get_device_list, ibv_free_device_list, ibv_get_device_name, ibv_open_device, ibv_close_device,

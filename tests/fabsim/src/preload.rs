@@ -1,7 +1,7 @@
 //! The libc calls through which the real host would leak in.
 
 use std::cell::RefCell;
-use std::ffi::{CStr, CString, c_char, c_int, c_long, c_uint, c_void};
+use std::ffi::{CStr, CString, OsStr, c_char, c_int, c_long, c_uint, c_void};
 use std::os::unix::ffi::OsStrExt;
 use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 use std::time::Duration;
@@ -10,7 +10,7 @@ use std::{mem, ptr};
 use crate::ffi::{c_array, read_text, write_text};
 use crate::node::Interface;
 use crate::process::try_node;
-use crate::sysroot::{refresh_cpu_times, shm_bytes};
+use crate::sysroot::{refresh_cpu_times, refresh_traffic, shm_bytes};
 use crate::{clock, os};
 
 /// libc's own version of a function, with the given signature.
@@ -135,11 +135,16 @@ pub unsafe extern "C" fn open(path: *const c_char, flags: c_int, mode: c_uint) -
     // SAFETY: as above.
     unsafe {
         let name = if path.is_null() { c"" } else { CStr::from_ptr(path) }.to_bytes();
-        if name.ends_with(b"/proc/stat")
+        let is_cpu_times = name.ends_with(b"/proc/stat");
+        if (is_cpu_times || name.ends_with(b"_packets") || name.ends_with(b"_data"))
             && let Some(node) = try_node().filter(|node| name.starts_with(node.sysroot().as_os_str().as_bytes()))
         {
             // This fails only once the launcher has removed the files, and then so does the call below.
-            let _ = refresh_cpu_times(node);
+            let _ = if is_cpu_times {
+                refresh_cpu_times(node)
+            } else {
+                refresh_traffic(node, OsStr::from_bytes(name).as_ref())
+            };
         }
         // An allocator may open files as it starts, so this must not look anything up in libc.
         libc::openat(libc::AT_FDCWD, path, flags, mode)

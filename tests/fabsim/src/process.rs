@@ -90,11 +90,13 @@ pub struct Step {
     pub nic: Option<&'static str>,
     pub may_hang: bool,
     pub single_process: bool,
+    /// A bit for each of the node's faults that is confined to other calls.
+    pub spared_by: u32,
 }
 
 impl Step {
     pub fn new(stage: Stage, gpus: Gpus) -> Self {
-        Self { stage, gpus, own: gpus, nic: None, may_hang: true, single_process: true }
+        Self { stage, gpus, own: gpus, nic: None, may_hang: true, single_process: true, spared_by: 0 }
     }
 
     /// Crashes if a fault says so.
@@ -110,7 +112,8 @@ impl Step {
             crash();
         }
         let mut hangs = false;
-        for fault in node.faults(Kind::Hang).filter(applies) {
+        let faults = node.faults_in_force(Kind::Hang).filter(|(index, _)| self.spared_by >> index & 1 == 0);
+        for fault in faults.map(|(_, fault)| fault).filter(applies) {
             let avoided = fault.unless.as_deref().and_then(|setting| setting.split_once('='));
             let avoided = avoided.is_some_and(|(name, value)| crate::nccl::setting(name).as_deref() == Some(value));
             if !self.may_hang || avoided || (fault.layout.is_some() && !self.single_process) {

@@ -29,8 +29,13 @@ pub extern "C" fn cuMemGetInfo_v2(free: Out<u64>, total: Out<u64>) -> Status {
 }
 
 pub extern "C" fn cuMemAlloc_v2(out: Out<u64>, bytes: u64) -> Status {
-    let Call { name, gpu, mut sim } = Call::begin("cuMemAlloc")?;
+    put(out, allocate("cuMemAlloc", bytes)?)
+}
+
+pub fn allocate(name: &'static str, bytes: u64) -> Result<u64, Code> {
+    let Call { gpu, mut sim, .. } = Call::begin(name)?;
     sim.reject_if_gated(name);
+    graph::reject_if_capturing(&sim, name);
     require(bytes > 0, INVALID_VALUE)?;
     require(bytes <= node().free_bytes(gpu), OUT_OF_MEMORY)?;
     // SAFETY: here and below, the arguments are the caller's, or the real driver's own.
@@ -43,13 +48,15 @@ pub extern "C" fn cuMemAlloc_v2(out: Out<u64>, bytes: u64) -> Status {
     let others = node().users(gpu).into_iter().filter(|(pid, _)| *pid != std::process::id());
     let first = node().reserved_bytes() + CONTEXT_BYTES + others.map(|(_, bytes)| bytes).sum::<u64>();
     sim.memory.add_on_gpu(address, bytes, gpu, first);
+    sim.memory.buffer_mut(address).is_nccls = name == "ncclMemAlloc";
     account(&mut sim, gpu, true);
-    put(out, address)
+    Ok(address)
 }
 
 pub extern "C" fn cuMemHostAlloc(out: Out<u64>, bytes: u64, flags: c_uint) -> Status {
     let Call { name, gpu, mut sim } = Call::begin("cuMemHostAlloc")?;
     sim.reject_if_gated(name);
+    graph::reject_if_capturing(&sim, name);
     require(bytes > 0 && flags < 8, INVALID_VALUE)?;
     require(bytes < node().machine.cpu.memory_gib << 30, OUT_OF_MEMORY)?;
     // SAFETY: as above.
@@ -88,11 +95,11 @@ pub extern "C" fn cuMemHostGetDevicePointer_v2(out: Out<u64>, address: u64, _fla
 /// Pinned memory stays mapped, so that its address is never used again and a later use is noticed.
 pub(super) fn release(sim: &mut Sim, start: u64, call: &str) -> Status {
     let buffer = sim.memory.live().find(|buffer| buffer.start == start).ok_or(INVALID_VALUE)?;
-    if let Some(user) = buffer.pending_call(&sim.host) {
+    if let Some(user) = buffer.pending_calls(&sim.host).next() {
         reject(format_args!("{call} frees a buffer that {user} may still be using"));
     }
     if buffer.registrations > 0 {
-        reject(format_args!("{call} frees a buffer that is registered with an adapter"));
+        reject(format_args!("{call} frees a buffer that is registered with an adapter or a communicator"));
     }
     buffer.freed = true;
     // SAFETY: as above.
@@ -100,14 +107,18 @@ pub(super) fn release(sim: &mut Sim, start: u64, call: &str) -> Status {
 }
 
 /// Waits for the owner's work, as a real driver does, but not for its peers'.
-fn free(name: &'static str, address: u64, on_host: bool) -> Status {
+pub fn free(name: &'static str, address: u64, on_host: bool) -> Status {
     let mut call = Call::begin(name)?;
     call.sim.reject_if_gated(name);
+    graph::reject_if_capturing(&call.sim, name);
     if address == 0 {
         return Ok(());
     }
     let buffer = call.sim.memory.buffer(address, 0, name);
     require(buffer.start == address && matches!(buffer.place, Place::Host { .. }) == on_host, INVALID_VALUE)?;
+    if buffer.is_nccls != (name == "ncclMemFree") {
+        reject(format_args!("{name}: ncclMemFree is for the memory of ncclMemAlloc, and for no other"));
+    }
     let owner = buffer.owner;
     drop(call);
     context::synchronize(owner)?;
@@ -155,11 +166,18 @@ impl End {
 /// memory, nor for one between devices.
 unsafe fn copy(name: &'static str, to: End, from: End, bytes: u64, stream: Option<Handle>) -> Status {
     let mut call = Call::begin(name)?;
-    let index = call.stream(stream.unwrap_or(Handle::NULL));
+    let index = call.capturable_stream(stream.unwrap_or(Handle::NULL));
     if bytes == 0 {
         return Ok(());
     }
     let (to, from, real) = (to.address(&call, bytes), from.address(&call, bytes), call.real_stream(index));
+    if call.sim.streams[index].capture.is_some() {
+        // Pageable memory would be read at each launch, when it may be gone.
+        [to, from].into_iter().for_each(|address| _ = call.sim.memory.buffer(address, bytes, name));
+        // SAFETY: neither end is pageable.
+        let work = move |sim: &mut Sim, stream| _ = unsafe { sim.enqueue_copy(stream, to, from, bytes, false, name) };
+        return graph::capture(&mut call.sim, index, work);
+    }
     let is_pinned = |address| {
         call.sim.memory.locate(address, bytes, name).is_some_and(|buffer| matches!(buffer.place, Place::Host { .. }))
     };

@@ -4,6 +4,7 @@ pub mod context;
 pub mod device;
 pub mod dma_buf;
 mod forward;
+pub mod graph;
 pub mod memory;
 pub mod module;
 pub mod stream;
@@ -39,6 +40,8 @@ enum Object {
     Event,
     Module,
     Function,
+    Graph,
+    GraphExec,
 }
 
 /// An opaque pointer. It says what it is, so that one kind cannot pass for another.
@@ -122,6 +125,15 @@ impl Call {
     }
 
     pub fn stream(&self, handle: Handle) -> usize {
+        let stream = self.capturable_stream(handle);
+        if self.sim.streams[stream].capture.is_some() {
+            reject(format_args!("{} on a capturing stream; fabsim captures only copies and NCCL's calls", self.name));
+        }
+        stream
+    }
+
+    /// For a call that knows what to do if the stream is capturing.
+    pub fn capturable_stream(&self, handle: Handle) -> usize {
         const LEGACY_STREAM: Handle = Handle(1);
         if handle == Handle::NULL || handle == LEGACY_STREAM {
             return self.sim.contexts[self.gpu].default_stream;

@@ -51,6 +51,7 @@ impl Call {
 /// The caller must not hold the simulator's lock.
 pub fn synchronize(stream: usize) -> Status {
     let mut sim = sim();
+    graph::forbid_capture(&mut sim, stream)?;
     let (end, own) = (sim.end_of(stream), &sim.streams[stream]);
     let real = (!own.destroyed).then_some(own.real);
     drop(sim);
@@ -95,13 +96,14 @@ pub extern "C" fn cuStreamDestroy_v2(stream: Handle) -> Status {
 }
 
 pub extern "C" fn cuStreamSynchronize(stream: Handle) -> Status {
-    let stream = Call::begin("cuStreamSynchronize")?.stream(stream);
+    let stream = Call::begin("cuStreamSynchronize")?.capturable_stream(stream);
     synchronize(stream)
 }
 
 pub extern "C" fn cuStreamQuery(stream: Handle) -> Status {
     let mut call = Call::begin("cuStreamQuery")?;
-    let stream = call.stream(stream);
+    let stream = call.capturable_stream(stream);
+    graph::forbid_capture(&mut call.sim, stream)?;
     let (end, real) = (call.sim.end_of(stream), call.real_stream(stream));
     drop(call);
     // SAFETY: as above.

@@ -22,6 +22,7 @@ pub struct Member {
     /// What NCCL takes for its host, which `NCCL_HOSTID` can change.
     pub host_id: u64,
     pub node: u16,
+    pub clique: u32,
     pub gpu: usize,
     pub pid: i32,
     pub version: u32,

@@ -40,6 +40,10 @@ pub fn lossy_ports(plan: &Plan, gpus: Gpus) -> u64 {
     lossy.fold(0, |bits, port| bits | 1 << port.index)
 }
 
+pub fn count_packets(comm: &Comm, bytes: u64) {
+    ports(&comm.plan, Gpus::of([comm.gpu()])).for_each(|port| node().note_packets(port, bytes, bytes));
+}
+
 /// `hosts` has each partner's node and its `lossy_ports`. A rail sends to the next node and receives from the one before.
 pub fn count_losses(comm: &Comm, hosts: impl Iterator<Item = (u16, u64)> + Clone, bytes: u64) {
     if hosts.clone().all(|(_, lossy)| lossy == 0) {

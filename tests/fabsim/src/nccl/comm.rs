@@ -4,12 +4,14 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::thread::ThreadId;
 
 use super::board::{Board, Member};
+use super::buffers::Registration;
 use super::plan::Plan;
+use super::tuning::Tuner;
 use super::{INVALID_ARGUMENT, log};
 use crate::ffi::Code;
 use crate::process::{Step, reject};
 use crate::sim::Picoseconds;
-use crate::spec::{Gpus, Stage};
+use crate::spec::{Gpus, MAX_FAULTS, Stage};
 
 pub struct Comm {
     /// The same for all its ranks.
@@ -18,6 +20,9 @@ pub struct Comm {
     pub members: Vec<Member>,
     pub board: Arc<Board>,
     pub plan: Plan,
+    pub tuner: Tuner,
+    /// Each call that a graph has captured holds a clone.
+    pub in_graphs: Arc<()>,
     /// This process's clock when the ranks met. They exchange times counted from there.
     pub origin: Picoseconds,
     pub state: Mutex<State>,
@@ -31,6 +36,9 @@ pub struct State {
     pub meetings: usize,
     /// For each rank, the launches shared with it.
     pub shared: Vec<u64>,
+    /// For each of the node's faults, the calls that matched it.
+    pub matched: [u64; MAX_FAULTS],
+    pub registrations: Vec<Registration>,
     pub last_stream: Option<usize>,
     pub thread: Option<ThreadId>,
     pub is_hung: bool,
@@ -88,6 +96,7 @@ pub fn step(stage: Stage, members: &[Member], rank: usize) -> Step {
         nic: None,
         may_hang: members.len() > 1,
         single_process: neighbours.clone().any(shares_process),
+        spared_by: 0,
     }
 }
 

@@ -3,16 +3,17 @@
 use std::cell::RefCell;
 use std::sync::Arc;
 
+use super::api::cuda_failure;
 use super::comm::{Comm, comms};
 use super::init::{self, Request};
 use super::launch::Launch;
 use super::operation::{Function, Operation};
-use super::{INVALID_USAGE, log, report, version};
-use crate::cuda::{Call, Handle};
+use super::{INVALID_USAGE, choice, log, report, version};
+use crate::cuda::{Call, Handle, graph};
 use crate::ffi::Status;
 use crate::node::Place;
 use crate::process::reject;
-use crate::sim::Task;
+use crate::sim::{Sim, Task};
 
 #[derive(Default)]
 struct Group {
@@ -41,8 +42,7 @@ pub fn end() -> Status {
     });
     let group = closed.ok_or_else(|| log::fail(INVALID_USAGE, "group.cc:682", "ncclGroupEnd: not in a group call."))?;
     init::run(group.inits)?;
-    group.launches.into_iter().for_each(enqueue);
-    Ok(())
+    group.launches.into_iter().try_for_each(submit)
 }
 
 pub fn add_init(request: Request) -> Status {
@@ -51,7 +51,8 @@ pub fn add_init(request: Request) -> Status {
     end()
 }
 
-pub fn add(call: &'static str, comm: Arc<Comm>, stream: Handle, operations: Vec<Operation>) -> Status {
+/// Notes that this thread drives the rank. Outside a group, the call would wait for the thread's other ranks.
+pub fn take_part(call: &str, comm: &Comm) {
     let thread = Some(std::thread::current().id());
     if GROUP.with_borrow(|group| group.depth == 0) {
         let is_sibling =
@@ -61,7 +62,11 @@ pub fn add(call: &'static str, comm: Arc<Comm>, stream: Handle, operations: Vec<
         }
     }
     comm.state().thread = thread;
-    operations.iter().try_for_each(|operation| check(call, &comm, operation))?;
+}
+
+pub fn add(call: &'static str, comm: Arc<Comm>, stream: Handle, operations: Vec<Operation>) -> Status {
+    take_part(call, &comm);
+    operations.iter().for_each(|operation| check(call, &comm, operation));
     start();
     GROUP.with_borrow_mut(|group| match group.launches.iter_mut().find(|pending| Arc::ptr_eq(&pending.comm, &comm)) {
         Some(pending) if pending.stream == stream => pending.operations.extend(operations),
@@ -71,7 +76,7 @@ pub fn add(call: &'static str, comm: Arc<Comm>, stream: Handle, operations: Vec<
     end()
 }
 
-fn check(call: &str, comm: &Comm, Operation { shape, input, output }: &Operation) -> Status {
+fn check(call: &str, comm: &Comm, Operation { shape, input, output, .. }: &Operation) {
     let own_part = comm.rank as u64 * shape.bytes();
     let is_in_place = match shape.function {
         Function::AllGather => input.address == output.address.wrapping_add(own_part),
@@ -81,32 +86,14 @@ fn check(call: &str, comm: &Comm, Operation { shape, input, output }: &Operation
     if input.overlaps(output) && !is_in_place {
         reject(format_args!("{call}: the buffers overlap, but not in the way that makes it in place"));
     }
-    let algorithms: &[&str] = match shape.function {
-        Function::Send | Function::Recv => return Ok(()),
-        Function::AllReduce => &["ring", "tree", "nvls"],
-        Function::AllGather | Function::ReduceScatter => &["ring", "nvls"],
-        Function::Broadcast | Function::Reduce => &["ring"],
-    };
-    let name = shape.function.name();
-    let works =
-        |algorithm: &&str| comm.plan.algorithms.allows(name, algorithm) && (*algorithm != "nvls" || comm.plan.has_nvls);
-    // Older versions fall back to the ring.
-    if version() >= 22403 && comm.members.len() > 1 && !algorithms.iter().any(works) {
-        let setting = super::setting("NCCL_ALGO").unwrap_or_default();
-        let text =
-            format!("Error : no algorithm/protocol available for function {name}. NCCL_ALGO was set to {setting}.");
-        return Err(log::fail(INVALID_USAGE, "enqueue.cc:2063", text));
-    }
-    Ok(())
 }
 
-fn enqueue(Pending { call, comm, stream, operations }: Pending) {
+fn submit(Pending { call, comm, stream, mut operations }: Pending) -> Status {
+    choice::settle(&comm, &mut operations)?;
     let mut context = Call::on(comm.gpu(), call);
-    let stream = context.stream(stream);
-    let accesses: Vec<_> =
-        operations.iter().flat_map(|own| [own.input, own.output]).filter(|access| access.bytes > 0).collect();
-    for access in &accesses {
-        if let Place::Gpu(owner) = context.sim.memory.buffer(access.address, access.bytes, call).place
+    let (stream, sim) = (context.capturable_stream(stream), &mut *context.sim);
+    for access in operations.iter().flat_map(Operation::accesses) {
+        if let Place::Gpu(owner) = sim.memory.buffer(access.address, access.bytes, call).place
             && owner != comm.gpu()
         {
             reject(format_args!("{call} on GPU {} with a buffer of another context, GPU {owner}'s", comm.gpu()));
@@ -114,8 +101,24 @@ fn enqueue(Pending { call, comm, stream, operations }: Pending) {
     }
     if comm.state().last_stream.replace(stream).is_none() && version() >= 22203 {
         // NCCL connects, and so allocates, at the first collective.
-        context.sim.reject_if_gated(call);
+        sim.reject_if_gated(call);
         report::connections(&comm);
     }
-    context.sim.enqueue(stream, Task::Collective(Launch::new(comm, operations)), &accesses, call);
+    if sim.streams[stream].capture.is_none() {
+        enqueue(sim, stream, call, comm, operations);
+        return Ok(());
+    }
+    operations.iter_mut().for_each(|own| own.way.from_graph = true);
+    let hold = comm.in_graphs.clone();
+    let work = move |sim: &mut Sim, stream| {
+        let _held = &hold;
+        comm.state().last_stream = Some(stream);
+        enqueue(sim, stream, call, comm.clone(), operations.clone());
+    };
+    graph::capture(sim, stream, work).map_err(cuda_failure)
+}
+
+fn enqueue(sim: &mut Sim, stream: usize, call: &'static str, comm: Arc<Comm>, operations: Vec<Operation>) {
+    let accesses: Vec<_> = operations.iter().flat_map(Operation::accesses).collect();
+    sim.enqueue(stream, Task::Collective(Launch::new(comm, operations)), &accesses, call);
 }

@@ -12,6 +12,7 @@ use super::comm::{Comm, CommHandle, State, step};
 use super::network::{bootstrap, network};
 use super::plan::Plan;
 use super::settings::{announced, integer};
+use super::tuning::Tuner;
 use super::{INVALID_USAGE, SYSTEM_ERROR, log, report, version};
 use crate::ffi::{Code, Status};
 use crate::os;
@@ -99,10 +100,10 @@ fn join(request: &Request) -> Result<Arc<Board>, Code> {
         return Err(log::fail(SYSTEM_ERROR, "misc/socket.cc:467", text));
     };
     let host_id = hash(announced("NCCL_HOSTID").unwrap_or_else(|| node.name()).as_bytes());
-    let (pid, version) = (std::process::id() as i32, version());
+    let (pid, version, clique) = (std::process::id() as i32, version(), node.nvlink_domain().1);
     board.join(
         request.rank,
-        Member { host_id, node: node.host, gpu: request.gpu, pid, version, network: network.backend },
+        Member { host_id, node: node.host, clique, gpu: request.gpu, pid, version, network: network.backend },
     );
     Ok(board)
 }
@@ -133,7 +134,8 @@ fn plan(request: &Request, board: &Arc<Board>) -> Result<Comm, Code> {
         return Err(log::fail(super::INTERNAL_ERROR, "misc/socket.cc:484", "socketFinalizeAccept: wrong type 3 != 4"));
     }
     let state = Mutex::new(State { shared: vec![0; members.len()], ..State::default() });
-    Ok(Comm { id: request.id.number(), rank, members, board: board.clone(), plan, origin: sim().now, state })
+    let (id, tuner, in_graphs) = (request.id.number(), Tuner::new(&plan, members.len()), Arc::default());
+    Ok(Comm { id, rank, members, board: board.clone(), plan, tuner, in_graphs, origin: sim().now, state })
 }
 
 fn allow_shared_gpu(gpu: usize, rank: usize, other: usize) -> Status {

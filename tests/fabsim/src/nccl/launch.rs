@@ -4,15 +4,16 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
 use super::board::Tray;
-use super::comm::{Comm, step};
+use super::comm::Comm;
+use super::faults::{self, Exposure};
 use super::operation::{Contribution, Operation, Shape, are_idempotent};
 use super::plan::Transport;
 use super::{Bell, cables, log, timing};
-use crate::node::{LOSSY_SPEED, Wire};
-use crate::process::{ignore_sigterm, kill_node, node};
+use crate::node::Wire;
+use crate::process::{ignore_sigterm, node};
 use crate::sim::memory::{Actor, Memory};
-use crate::sim::{Delay, Picoseconds, contents, seconds};
-use crate::spec::{Gpus, Kind, Path, Stage};
+use crate::sim::{Delay, Picoseconds, contents};
+use crate::spec::Gpus;
 
 pub enum Progress {
     /// It has got further, and is worth asking again.
@@ -27,7 +28,6 @@ pub enum Progress {
 struct Header {
     start: Picoseconds,
     duration: Picoseconds,
-    corrupts: bool,
     lossy_ports: u64,
     /// How many launches in a row this post can stand for. A timed batch then costs the ranks one meeting.
     launches: usize,
@@ -46,8 +46,9 @@ pub struct Launch {
 }
 
 impl Launch {
-    pub(super) fn new(comm: Arc<Comm>, operations: Vec<Operation>) -> Self {
+    pub(super) fn new(comm: Arc<Comm>, mut operations: Vec<Operation>) -> Self {
         let mut state = comm.state();
+        faults::select(&mut state, &mut operations);
         let mut takes_part = vec![operations.iter().any(|own| !own.shape.function.is_pairwise()); comm.members.len()];
         operations.iter().map(|own| own.shape.peer).chain([comm.rank]).for_each(|rank| takes_part[rank] = true);
         let mut partners = Vec::with_capacity(takes_part.len());
@@ -89,20 +90,20 @@ impl Launch {
             let bell = comm.board.bell(reader);
             return if has_to_read(&reader) { Progress::Waiting(Some(bell)) } else { Progress::Moved };
         }
-        if self.hangs() {
+        let (exposure, spared_by) = (self.exposure(), faults::spared_by(&self.operations));
+        if exposure.hangs(spared_by) {
             ignore_sigterm();
             comm.state().is_hung = true;
             return Progress::Waiting(None);
         }
         let shapes: Vec<_> = self.operations.iter().map(|own| own.shape).collect();
-        let gpus = self.gpus();
+        let gpus = exposure.gpus;
         if let Some(port) = cables::dead_port(&comm.plan, gpus) {
             comm.state().async_error.get_or_insert_with(|| cables::give_up(port));
             return Progress::Waiting(None);
         }
         let lossy_ports = cables::lossy_ports(&comm.plan, gpus);
-        let (duration, delays) = self.duration(&shapes, gpus, noise);
-        let corrupts = node().faults_in_force(Kind::Corrupt).any(|(_, fault)| timing::is_hit(fault, &comm.plan, gpus));
+        let (duration, delays) = exposure.duration(timing::cost(&comm, &shapes), spared_by, noise);
         // Ranks agree on the size of a batch only if each of them hears from all.
         let can_batch = self.partners.len() == comm.members.len() && are_idempotent(&self.operations, memory, actor);
         let follows = |((enqueued, next), place): &((Picoseconds, &Self), u64)| {
@@ -112,12 +113,13 @@ impl Launch {
                 && *enqueued <= start + place * duration
         };
         let launches = 1 + behind.zip(1..).take_while(follows).count();
-        let header = Header { start: start.saturating_sub(comm.origin), duration, corrupts, lossy_ports, launches };
+        let header = Header { start: start.saturating_sub(comm.origin), duration, lossy_ports, launches };
         let mut cursor = tray.cursor();
         // SAFETY: the tray is this rank's, and every reader has cleared its address.
         unsafe {
             cursor.write(&[header]);
             cursor.write(&shapes);
+            cursor.write(&exposure.spoilt(&self.operations));
             self.operations
                 .iter()
                 .for_each(|own| cursor.write(&memory.read(own.input.address, own.input.bytes, actor)));
@@ -128,40 +130,8 @@ impl Launch {
         Progress::Moved
     }
 
-    /// Those of this node that take part.
-    fn gpus(&self) -> Gpus {
-        let (host, members) = (node().host, self.partners.iter().map(|&(rank, _)| &self.comm.members[rank]));
-        Gpus::of(members.filter(|member| member.node == host).map(|member| member.gpu))
-    }
-
-    /// May also crash, or take the node down.
-    fn hangs(&self) -> bool {
-        let (node, comm) = (node(), &self.comm);
-        if node.has(Kind::Dies) && comm.members.iter().any(|member| member.node != node.host) {
-            kill_node(node);
-        }
-        let whole = step(Stage::Collective, &comm.members, comm.rank);
-        let mut on_nics =
-            node.faults(Kind::Hang).filter(|fault| fault.nics.is_some() && fault.stage == Some(Stage::Collective));
-        node.is_wedged(whole.gpus)
-            || whole.hangs()
-            || on_nics.any(|fault| timing::is_hit(fault, &comm.plan, whole.gpus))
-    }
-
-    fn duration(&self, shapes: &[Shape], gpus: Gpus, noise: f64) -> (Picoseconds, Vec<Delay>) {
-        let node = node();
-        let slowdowns = node.slowdowns().filter(|slow| timing::is_hit(slow.fault, &self.comm.plan, gpus));
-        let (passing, lasting): (Vec<_>, Vec<_>) = slowdowns.partition(|slow| slow.fault.times.is_some());
-        let cost = timing::cost(&self.comm, shapes).slowed(None, node.share_left(gpus) / noise);
-        let is_lossy = cables::lossy_ports(&self.comm.plan, gpus) != 0;
-        let cost = if is_lossy { cost.slowed(Some(Path::Net), LOSSY_SPEED) } else { cost };
-        let cost = lasting.iter().fold(cost, |cost, slow| cost.slowed(slow.fault.path, slow.factor));
-        let delays = passing.iter().map(|slow| {
-            let time =
-                seconds(cost.slowed(slow.fault.path, slow.factor).seconds()) as i64 - seconds(cost.seconds()) as i64;
-            Delay { fault: slow.index, in_collective: true, time }
-        });
-        (seconds(cost.seconds()), delays.collect())
+    fn exposure(&self) -> Exposure<'_> {
+        Exposure::new(&self.comm, self.partners.iter().map(|&(rank, _)| rank))
     }
 
     fn missing_partner(&mut self) -> Option<Bell> {
@@ -195,10 +165,9 @@ impl Launch {
         // SAFETY: each of these trays holds a post for this rank.
         let (headers, all): (Vec<_>, Vec<_>) =
             trays.clone().map(|(partner, tray)| unsafe { read_post(partner, tray) }).unzip();
-        let Header { start, duration, corrupts, launches, .. } = headers.iter().fold(headers[0], |a, b| Header {
+        let Header { start, duration, launches, .. } = headers.iter().fold(headers[0], |a, b| Header {
             start: a.start.max(b.start),
             duration: a.duration.max(b.duration),
-            corrupts: a.corrupts || b.corrupts,
             launches: a.launches.min(b.launches),
             ..a
         });
@@ -206,13 +175,13 @@ impl Launch {
         all.iter().for_each(|other| own.check_against(other));
         for (index, operation) in self.operations.iter().enumerate().filter(|(_, own)| own.output.bytes > 0) {
             let mut runs = own.output(index, &all);
-            if corrupts {
+            if all.iter().any(|other| other.spoilt.contains(&operation.call)) {
                 contents::flip_one_bit(&mut runs);
             }
             memory.write(operation.output.address, &runs, actor);
         }
         trays.for_each(|(_, tray)| tray.address(rank).store(0, SeqCst));
-        if self.partners.len() < comm.members.len() {
+        if self.operations.iter().any(|own| own.shape.function.is_pairwise()) {
             // Only then can a partner get so far ahead that it waits for a tray.
             comm.board.ring(rank);
         }
@@ -220,7 +189,11 @@ impl Launch {
         state.finished += times;
         state.meetings += 1;
         let bytes: u64 = self.operations.iter().map(|own| own.input.bytes.max(own.output.bytes)).sum();
-        node().note_traffic(self.gpus(), Gpus::of([actor.gpu]), self.wire(), bytes * times);
+        let exposure = self.exposure();
+        if exposure.on_network {
+            cables::count_packets(comm, bytes * times);
+        }
+        node().note_traffic(exposure.gpus, Gpus::of([actor.gpu]), self.wire(), bytes * times);
         let hosts = self.partners.iter().map(|&(partner, _)| comm.members[partner].node);
         cables::count_losses(comm, hosts.zip(headers.iter().map(|header| header.lossy_ports)), bytes * times);
         let delays =
@@ -242,7 +215,7 @@ unsafe fn read_post(rank: usize, tray: Tray<'_>) -> (Header, Contribution<'_>) {
     let mut cursor = tray.cursor();
     // SAFETY: the caller knows that the tray holds a post, which `advance` wrote in this order.
     unsafe {
-        let (header, shapes) = (cursor.read::<Header>()[0], cursor.read::<Shape>());
-        (header, Contribution { rank, shapes, inputs: shapes.iter().map(|_| cursor.read()).collect() })
+        let (header, shapes, spoilt) = (cursor.read::<Header>()[0], cursor.read::<Shape>(), cursor.read());
+        (header, Contribution { rank, shapes, spoilt, inputs: shapes.iter().map(|_| cursor.read()).collect() })
     }
 }

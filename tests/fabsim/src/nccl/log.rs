@@ -16,6 +16,7 @@ use crate::process::node;
 pub const INIT: &[&str] = &["INIT"];
 pub const ENV: &[&str] = &["ENV"];
 pub const GRAPH: &[&str] = &["GRAPH"];
+pub const TUNING: &[&str] = &["TUNING"];
 pub const NET: &[&str] = &["NET"];
 pub const INIT_NET: &[&str] = &["INIT", "NET"];
 
@@ -72,14 +73,16 @@ fn write(text: String) {
     };
 }
 
-pub fn info(subsystems: &[&str], text: impl Display) {
-    if LOG.level < Level::Info {
-        return;
-    }
+pub fn wants(subsystems: &[&str]) -> bool {
     let is_listed = |name: &&str| {
         LOG.subsystems.trim_start_matches('^').split(',').any(|listed| listed == *name || listed == "ALL")
     };
-    if subsystems.is_empty() || subsystems.iter().any(|name| is_listed(name) != LOG.subsystems.starts_with('^')) {
+    LOG.level >= Level::Info
+        && (subsystems.is_empty() || subsystems.iter().any(|name| is_listed(name) != LOG.subsystems.starts_with('^')))
+}
+
+pub fn info(subsystems: &[&str], text: impl Display) {
+    if wants(subsystems) {
         write(format!("{} NCCL INFO {text}\n", origin()));
     }
 }

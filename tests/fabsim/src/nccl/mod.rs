@@ -2,13 +2,18 @@
 
 pub mod api;
 mod board;
+pub mod buffers;
 mod cables;
+pub mod calls;
+mod choice;
 mod comm;
 mod efficiency;
+mod faults;
 mod group;
 mod init;
 mod launch;
 mod log;
+mod multicast;
 mod network;
 mod operation;
 mod plan;
@@ -16,6 +21,7 @@ mod report;
 mod settings;
 mod timing;
 mod topology;
+mod tuning;
 
 pub use board::Bell;
 pub use launch::{Launch, Progress};

@@ -4,6 +4,7 @@ use super::comm::Comm;
 use crate::process::reject;
 use crate::sim::contents::{self, MEANINGLESS, Run, element_bytes};
 use crate::sim::memory::{Access, Actor, Memory, Mode};
+use crate::spec::Way;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Function {
@@ -17,8 +18,16 @@ pub enum Function {
 }
 
 impl Function {
+    pub const COLLECTIVES: [Self; 5] =
+        [Self::AllReduce, Self::AllGather, Self::ReduceScatter, Self::Broadcast, Self::Reduce];
+
     pub fn name(self) -> &'static str {
         ["AllReduce", "AllGather", "ReduceScatter", "Broadcast", "Reduce", "Send", "Recv"][self as usize]
+    }
+
+    /// Whether its count is that of one rank's part.
+    pub fn has_parts(self) -> bool {
+        matches!(self, Self::AllGather | Self::ReduceScatter)
     }
 
     pub fn is_pairwise(self) -> bool {
@@ -41,6 +50,11 @@ impl Shape {
     pub fn bytes(&self) -> u64 {
         self.count.saturating_mul(element_bytes(self.dtype).unwrap_or(0))
     }
+
+    /// The size of the larger buffer.
+    pub fn whole_bytes(&self, ranks: u64) -> u64 {
+        self.bytes().saturating_mul(if self.function.has_parts() { ranks } else { 1 })
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -48,6 +62,11 @@ pub struct Operation {
     pub shape: Shape,
     pub input: Access,
     pub output: Access,
+    pub way: Way,
+    /// Which call of its launch it belongs to. All sends and receives are call 0, and the collectives follow.
+    pub call: usize,
+    /// A bit for each of the node's faults that is confined to other calls.
+    pub spared_by: u32,
 }
 
 impl Operation {
@@ -63,7 +82,12 @@ impl Operation {
             Function::Recv => (0, 1),
         };
         let access = |address, parts: u64, mode| Access::new(address, shape.bytes().saturating_mul(parts), mode);
-        Self { shape, input: access(send, inputs, Mode::Read), output: access(receive, outputs, Mode::Write) }
+        let (input, output) = (access(send, inputs, Mode::Read), access(receive, outputs, Mode::Write));
+        Self { shape, input, output, way: Way::default(), call: 0, spared_by: 0 }
+    }
+
+    pub fn accesses(&self) -> impl Iterator<Item = Access> + use<> {
+        [self.input, self.output].into_iter().filter(|access| access.bytes > 0)
     }
 }
 
@@ -72,6 +96,8 @@ pub struct Contribution<'a> {
     pub rank: usize,
     pub shapes: &'a [Shape],
     pub inputs: Vec<&'a [Run]>,
+    /// The calls that a fault of its node corrupts.
+    pub spoilt: &'a [usize],
 }
 
 impl<'a> Contribution<'a> {

@@ -1,7 +1,10 @@
 //! What a rank decides at init: the transport to each neighbour, the ring, and each GPU's NIC.
 
+use std::collections::BTreeSet;
+
 use super::board::Member;
 use super::log::{self, GRAPH};
+use super::multicast::binds_multicast;
 use super::network::{Backend, Network};
 use super::settings::{Choices, integer};
 use super::topology::{Distance, Topology};
@@ -45,6 +48,8 @@ pub struct Plan {
     pub local: Gpus,
     /// More than the GPUs, where ranks share them.
     pub local_ranks: usize,
+    /// Those of this host, or of its clique.
+    pub near_ranks: usize,
     /// By GPU and GPU, for those.
     transports: Vec<Vec<Transport>>,
     /// The local GPUs in ring order, and their rails.
@@ -52,7 +57,11 @@ pub struct Plan {
     /// Each local GPU with every rail that its channels may take.
     pub exits: Vec<(usize, Rail)>,
     pub hosts: usize,
-    /// NVLink joins the hosts.
+    /// This host's NVLink clique, if NCCL uses NVLink beyond the host.
+    pub clique: Option<u32>,
+    /// The hosts, where those of a clique count as one.
+    pub islands: usize,
+    /// NVLink joins all the hosts.
     pub is_mnnvl: bool,
     pub has_nvls: bool,
     pub channels: usize,
@@ -65,9 +74,8 @@ impl Plan {
         let (node, topology) = (node(), Topology::load()?);
         let neighbours = members.iter().filter(|member| member.host_id == members[rank].host_id);
         let (local, local_ranks) = (Gpus::of(neighbours.clone().map(|member| member.gpu)), neighbours.count());
-        let mut hosts: Vec<_> = members.iter().map(|member| member.host_id).collect();
-        hosts.sort_unstable();
-        hosts.dedup();
+        let distinct = |key: fn(&Member) -> u64| members.iter().map(key).collect::<BTreeSet<_>>().len();
+        let hosts = distinct(|member| member.host_id);
         let level = p2p_level(local);
         let mut transports = vec![vec![Transport::Net; node.gpus.len()]; node.gpus.len()];
         for (a, b) in local.iter().flat_map(|a| local.iter().take_while(move |&b| b < a).map(move |b| (a, b))) {
@@ -82,12 +90,19 @@ impl Plan {
                 .iter()
                 .all(|a| node.links_toward(a, Gpus::ALL) > 0 && local.iter().all(|b| a == b || is_linked(a, b)));
         let nvlink = node.machine.nvlink.as_ref().filter(|_| on_fabric);
-        let is_mnnvl = hosts.len() > 1
+        let has_clique = hosts > 1
             && nvlink.is_some_and(|nvlink| nvlink.multi_node)
             && version() >= 22003
             && uses_cumem()
             && integer("NCCL_MNNVL_ENABLE", 2) != 0;
-        let has_nvls = integer("NCCL_NVLS_ENABLE", 2) != 0 && nvlink.is_some_and(|nvlink| nvlink.nvls);
+        let clique = has_clique.then_some(members[rank].clique);
+        let islands = if has_clique { distinct(|member| member.clique.into()) } else { hosts };
+        let near_ranks = members.iter().filter(|member| Some(member.clique) == clique).count().max(local_ranks);
+        let has_nvls = integer("NCCL_NVLS_ENABLE", 2) != 0
+            && nvlink.is_some_and(|nvlink| nvlink.nvls)
+            && local_ranks == local.count()
+            && (local_ranks > 2 || near_ranks > local_ranks)
+            && binds_multicast()?;
         let usual_channels = if members.len() == 1 || on_fabric || ring.is_some() { 32 } else { 4 };
         let order = ring.unwrap_or_else(|| local.iter().collect());
         let choices_of = |gpu| rails(network, &topology, gpu).into_iter().map(move |rail| (gpu, rail));
@@ -96,17 +111,20 @@ impl Plan {
             // GPUs that are equally near to several ports take turns.
             ring: choices_by_gpu.iter().map(|own| own[own[0].0 % own.len()]).collect(),
             exits: choices_by_gpu.concat(),
-            has_nvls: has_nvls && local_ranks == local.count() && (local.count() > 2 || is_mnnvl),
+            has_nvls,
             channels: integer("NCCL_MAX_NCHANNELS", usual_channels).clamp(1, usual_channels) as usize,
             algorithms: choices("NCCL_ALGO", &ALGORITHMS)?,
             protocols: choices("NCCL_PROTO", &["ll", "ll128", "simple"])?,
-            hosts: hosts.len(),
+            is_mnnvl: has_clique && islands == 1,
+            hosts,
+            clique,
+            islands,
+            near_ranks,
             network,
             topology,
             local,
             local_ranks,
             transports,
-            is_mnnvl,
         };
         plan.connect().map(|()| plan)
     }
@@ -114,7 +132,7 @@ impl Plan {
     pub fn transport(&self, own: usize, other: &Member, own_host: u64) -> Transport {
         match other.host_id == own_host {
             true => self.transports[own][other.gpu],
-            false if self.is_mnnvl => Transport::Nvlink,
+            false if self.clique == Some(other.clique) => Transport::Nvlink,
             false => Transport::Net,
         }
     }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Once;
 
+use super::board::Member;
 use super::comm::Comm;
 use super::init::Request;
 use super::log::{self, INIT};
@@ -69,13 +70,13 @@ pub fn completion(request: &Request, comm: &Comm) {
         );
     }
     if version() >= 22003 {
-        let own_host = comm.members[comm.rank].host_id;
-        let local_rank = comm.members[..comm.rank].iter().filter(|member| member.host_id == own_host).count();
-        let (hosts, locals, local_rank) =
-            if plan.is_mnnvl { (1, ranks, comm.rank) } else { (plan.hosts, plan.local_ranks, local_rank) };
+        let is_near =
+            |other: &&Member| other.host_id == comm.members[comm.rank].host_id || Some(other.clique) == plan.clique;
+        let (hosts, locals) = (plan.islands, plan.near_ranks);
+        let local_rank = comm.members[..comm.rank].iter().filter(is_near).count();
         let shape = format!(
             "nRanks {ranks} nNodes {hosts} localRanks {locals} localRank {local_rank} MNNVL {}",
-            u8::from(plan.is_mnnvl)
+            u8::from(plan.clique.is_some() && locals > 1)
         );
         log::info(INIT, format_args!("comm {:#x} rank {} {shape}", request.handle.0, comm.rank));
     }
@@ -132,7 +133,7 @@ pub fn connections(comm: &Comm) {
                 transport => {
                     let how = match member.pid == own.pid {
                         _ if transport == Transport::NvlinkRelayed => "indirect/0[0]",
-                        _ if plan.is_mnnvl => "MNNVL",
+                        _ if plan.clique.is_some() => "MNNVL",
                         true => "direct pointer",
                         false if is_cumem => "CUMEM",
                         false => "IPC",

@@ -80,9 +80,14 @@ impl Choices {
         self.parts().flat_map(|(_, list)| list.trim_start_matches('^').split(',')).find(|word| !known.contains(word))
     }
 
-    pub fn allows(&self, function: &str, word: &str) -> bool {
+    /// The last one that applies.
+    pub fn list_for(&self, function: &str) -> Option<&str> {
         let applies = |(own, _): &(Option<&str>, &str)| own.is_none_or(|own| own.eq_ignore_ascii_case(function));
-        let list = self.parts().filter(applies).last().map(|(_, list)| list);
-        list.is_none_or(|list| list.starts_with('^') != list.trim_start_matches('^').split(',').any(|own| own == word))
+        self.parts().filter(applies).last().map(|(_, list)| list)
+    }
+
+    pub fn allows(&self, function: &str, word: &str) -> bool {
+        let names = |list: &str| list.trim_start_matches('^').split(',').any(|own| own.eq_ignore_ascii_case(word));
+        self.list_for(function).is_none_or(|list| list.starts_with('^') != names(list))
     }
 }

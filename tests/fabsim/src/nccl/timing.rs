@@ -2,14 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use super::cables;
 use super::comm::Comm;
 use super::efficiency::{self, GIB, Pattern};
 use super::operation::{Function, Shape};
 use super::plan::{Plan, Rail, Transport};
 use crate::node::Place;
 use crate::process::node;
-use crate::spec::{Fault, Gpus, Kind, Path};
+use crate::spec::{Kind, Only, Path};
 
 /// Shares of the raw rates, from the published figures.
 const PCIE_P2P: f64 = 0.74;
@@ -29,39 +28,28 @@ pub struct Cost {
     inside: f64,
     network: f64,
     fixed: f64,
+    /// The part of the fixed time that the network adds.
+    latency: f64,
     /// Every hop within the node goes through its adapters.
     inside_is_network: bool,
 }
 
 impl Cost {
     pub fn seconds(&self) -> f64 {
-        self.fixed + self.inside.max(self.network)
+        self.fixed + self.latency + self.inside.max(self.network)
     }
 
-    pub fn slowed(self, path: Option<Path>, factor: f64) -> Self {
-        let Self { inside, network, fixed, .. } = self;
+    pub fn slowed(self, path: Option<Path>, only: Option<Only>, factor: f64) -> Self {
+        let Self { inside, network, fixed, latency, .. } = self;
+        let both = Self { inside: inside / factor, network: network / factor, ..self };
         match path {
+            _ if only == Some(Only::Latency) => Self { latency: latency / factor, ..self },
+            Some(Path::RemoteNvlink) => both,
             Some(Path::Peer) => Self { inside: inside / factor, ..self },
-            Some(Path::Net | Path::Nic) if self.inside_is_network => {
-                Self { inside: inside / factor, network: network / factor, ..self }
-            }
+            Some(Path::Net | Path::Nic) if self.inside_is_network => both,
             Some(Path::Net | Path::Nic) => Self { network: network / factor, ..self },
-            _ => Self { inside: inside / factor, network: network / factor, fixed: fixed / factor, ..self },
+            _ => Self { fixed: fixed / factor, latency: latency / factor, ..both },
         }
-    }
-}
-
-/// Whether a fault with a `path` affects a launch that involves `gpus` of this node.
-pub fn is_hit(fault: &Fault, plan: &Plan, gpus: Gpus) -> bool {
-    let is_named = cables::ports(plan, gpus).any(|port| node().names_wire(fault, port));
-    let on_network = is_named || (plan.uses(Transport::Net) && fault.hits(gpus));
-    match fault.path {
-        Some(Path::Host | Path::Memory | Path::Compute) => false,
-        Some(Path::Peer) => fault.kind == Kind::Slow && (gpus.count() > 1 || plan.is_mnnvl) && fault.hits(gpus),
-        // Where NVLink joins the nodes, it is their network.
-        Some(Path::Net) => on_network || (plan.is_mnnvl && fault.hits(gpus)),
-        Some(Path::Nic) => on_network,
-        Some(Path::Collective) | None => on_network || fault.hits(gpus),
     }
 }
 
@@ -247,7 +235,8 @@ pub fn cost(comm: &Comm, shapes: &[Shape]) -> Cost {
         cost.network /= cpu_share(comm);
     }
     Cost {
-        fixed: if ranks == 1.0 { 3e-6 } else { fixed_cost(plan, comm.members.len(), total) + network_latency(plan) },
+        fixed: if ranks == 1.0 { 3e-6 } else { fixed_cost(plan, comm.members.len(), total) },
+        latency: network_latency(plan),
         inside_is_network: plan.local.count() > 1 && plan.hops().all(|hop| hop.2 == Transport::Net),
         ..cost
     }

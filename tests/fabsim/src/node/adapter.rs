@@ -69,7 +69,13 @@ impl Node {
     }
 
     pub fn wire_has(&self, port: &Port, kind: Kind) -> bool {
-        self.faults(kind).any(|fault| fault.nics.is_none() || self.names_wire(fault, port))
+        self.faults_in_force(kind).any(|(_, fault)| fault.nics.is_none() || self.names_wire(fault, port))
+    }
+
+    /// Counts what went over the port's cable.
+    pub fn note_packets(&self, port: &Port, sent_bytes: u64, received_bytes: u64) {
+        self.shared.ports[port.index].sent_bytes.fetch_add(sent_bytes, SeqCst);
+        self.shared.ports[port.index].received_bytes.fetch_add(received_bytes, SeqCst);
     }
 
     /// Counts traffic of a lossy connection: what the port requested, and what it answered.

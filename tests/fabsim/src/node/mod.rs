@@ -17,7 +17,7 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 pub use adapter::LOSSY_SPEED;
-pub use load::Wire;
+pub use load::{Slowdown, Wire};
 pub use nvlink::{FarEnd, Link};
 pub use pci::{PciDevice, Role, speed_text};
 pub use power::Activity;
@@ -281,8 +281,9 @@ impl Node {
 
     /// The fabric's UUID and clique, which are zero unless NVLink joins the nodes.
     pub fn nvlink_domain(&self) -> ([u8; 16], u32) {
+        let clique = if self.has(Kind::OtherClique) { 32765 } else { 32766 };
         match self.machine.nvlink.as_ref().is_some_and(|nvlink| nvlink.multi_node) {
-            true => (0x5f3c_91d2_7a40_4be6_8c15_d09e_62b7_a3f1_u128.to_be_bytes(), 32766),
+            true => (0x5f3c_91d2_7a40_4be6_8c15_d09e_62b7_a3f1_u128.to_be_bytes(), clique),
             false => ([0; 16], 0),
         }
     }

@@ -56,6 +56,8 @@ pub struct PowerCounters {
 
 #[repr(C)]
 pub struct PortCounters {
+    pub sent_bytes: AtomicU64,
+    pub received_bytes: AtomicU64,
     /// Traffic on connections that lose packets.
     pub lossy_bytes_requested: AtomicU64,
     pub lossy_bytes_answered: AtomicU64,

@@ -48,7 +48,9 @@ pub struct Buffer {
     /// The GPU whose context made it.
     pub owner: usize,
     pub freed: bool,
-    /// The adapters' memory regions in it.
+    /// It came from `ncclMemAlloc`.
+    pub is_nccls: bool,
+    /// The adapters' memory regions in it, and the communicators' registrations.
     pub registrations: usize,
     /// RDMA writes that the GPU may not see yet.
     pub unflushed: Vec<Access>,
@@ -65,8 +67,8 @@ impl Buffer {
         matches!(self.place, Place::Host { .. }) && self.bytes <= REAL_BYTES_LIMIT
     }
 
-    pub fn pending_call(&self, host: &Knowledge) -> Option<&'static str> {
-        self.pending.iter().find(|(_, stamp, _)| !host.covers(*stamp)).map(|(.., call)| *call)
+    pub fn pending_calls(&self, host: &Knowledge) -> impl Iterator<Item = &'static str> {
+        self.pending.iter().filter(|(_, stamp, _)| !host.covers(*stamp)).map(|(.., call)| *call)
     }
 
     /// Work that the host has not waited for, and that an adapter's `access` would race with.
@@ -134,6 +136,7 @@ impl Memory {
                 place,
                 owner,
                 freed: false,
+                is_nccls: false,
                 registrations: 0,
                 unflushed: Vec::new(),
                 runs,

@@ -26,6 +26,7 @@ pub use product::{Matmul, Part};
 pub use sm::Grid;
 pub use wait::{Blocker, is_done, wait_for};
 
+use crate::cuda::graph::Capture;
 use crate::process::{node, reject};
 use crate::spec::{Gpus, MAX_GPUS, mix};
 use memory::{Access, Memory};
@@ -93,6 +94,7 @@ pub struct Stream {
     /// Ordered with its context's default stream.
     pub blocking: bool,
     pub real: u64,
+    pub capture: Option<Capture>,
     /// Among its GPU's streams. Unlike the index, it does not depend on the order of the host's threads.
     number: u64,
     queue: VecDeque<(Stamp, Picoseconds, Task)>,

@@ -18,7 +18,7 @@ use anyhow::{Context, Result};
 pub use cpu_time::refresh_cpu_times;
 pub use kernel_log::log_xid;
 pub use pci::{folder as pci_folder, refresh_link_speed, refresh_pcie_errors};
-pub use port_counters::refresh_transport_errors;
+pub use port_counters::{refresh_traffic, refresh_transport_errors};
 pub use system::shm_bytes;
 
 use crate::node::Node;

@@ -1,5 +1,6 @@
 //! A port's `counters` and `hw_counters`.
 
+use std::path::Path;
 use std::sync::atomic::Ordering::SeqCst;
 use std::{fs, io};
 
@@ -11,8 +12,11 @@ const QUIET_COUNTERS: [&str; 4] =
     ["link_error_recovery", "port_rcv_errors", "port_xmit_discards", "local_link_integrity_errors"];
 const QUIET_HW_COUNTERS: [&str; 4] =
     ["rx_icrc_encapsulated", "np_ecn_marked_roce_packets", "np_cnp_sent", "rp_cnp_handled"];
-/// A lossy cable drops one packet of 4 KiB in a hundred.
-const BYTES_PER_LOSS: u64 = 100 * 4096;
+const PACKET_BYTES: u64 = 4096;
+/// A lossy cable drops one packet in a hundred.
+const BYTES_PER_LOSS: u64 = 100 * PACKET_BYTES;
+/// What a port had carried each way before the command began.
+const EARLIER_BYTES: u64 = 28 << 20;
 
 pub fn write(node: &Node, tree: &mut Tree, path: &str, port: &Port) -> io::Result<()> {
     let is_saturated = node.wire_has(port, Kind::SaturatedCounters);
@@ -24,14 +28,39 @@ pub fn write(node: &Node, tree: &mut Tree, path: &str, port: &Port) -> io::Resul
             ("link_downed", &if is_saturated { u8::MAX } else { 0 }),
             // Waiting to send is congestion, which healthy ports have.
             ("port_xmit_wait", &90_417),
-            ("port_xmit_data", &7_340_032),
-            ("port_rcv_data", &7_340_032),
         ],
     )?;
+    for (name, count) in traffic(node, port) {
+        tree.file(&format!("{counters}/{name}"), format!("{count}\n"))?;
+    }
     QUIET_COUNTERS.iter().try_for_each(|name| tree.file(&format!("{counters}/{name}"), "0\n"))?;
     tree.folder(&format!("{path}/hw_counters"))?;
     let mut names = QUIET_HW_COUNTERS.into_iter().chain(transport_errors(node, port).map(|(name, _)| name));
     names.try_for_each(|name| tree.file(&format!("{path}/hw_counters/{name}"), "0\n"))
+}
+
+/// Data is counted in words of four bytes.
+fn traffic(node: &Node, port: &Port) -> [(&'static str, u64); 4] {
+    let counters = &node.shared.ports[port.index];
+    let [sent, received] = [&counters.sent_bytes, &counters.received_bytes].map(|own| EARLIER_BYTES + own.load(SeqCst));
+    [
+        ("port_xmit_data", sent / 4),
+        ("port_rcv_data", received / 4),
+        ("port_xmit_packets", sent.div_ceil(PACKET_BYTES)),
+        ("port_rcv_packets", received.div_ceil(PACKET_BYTES)),
+    ]
+}
+
+/// Brings the file at `path` up to date, if it counts a port's traffic. Writing at each transfer would cost too much.
+pub fn refresh_traffic(node: &Node, path: &Path) -> io::Result<()> {
+    let adapter = path.iter().nth_back(4).unwrap_or_default();
+    let ports = node.ports.iter().filter(|port| adapter == port.nic.name.as_str());
+    let Some((_, count)) = ports.flat_map(|port| traffic(node, port)).find(|(name, _)| path.ends_with(name)) else {
+        return Ok(());
+    };
+    let lock = fs::File::open(path.with_file_name(""))?;
+    lock.lock()?;
+    replace(path, &format!("{count}\n"))
 }
 
 fn transport_errors(node: &Node, port: &Port) -> [(&'static str, u64); 5] {

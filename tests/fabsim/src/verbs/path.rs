@@ -109,7 +109,7 @@ impl PartialEq for Connection {
 
 impl Connection {
     /// Traffic between the functions of one port stays inside the adapter.
-    fn is_loopback(self) -> bool {
+    pub fn is_loopback(self) -> bool {
         self.0[0].shares_wire_with(self.0[1])
     }
 
@@ -150,7 +150,7 @@ impl Connection {
         node.faults_in_force(kind).filter(move |(_, fault)| {
             let is_named = self.0.iter().any(|end| end.node.host == node.host && node.names_wire(fault, end.port));
             let is_crossed = fault.path == Some(Path::Nic) || (fault.path == Some(Path::Net) && !self.is_loopback());
-            is_crossed && (is_named || fault.hits(gpus))
+            is_crossed && !fault.is_for_some_calls() && (is_named || fault.hits(gpus))
         })
     }
 

@@ -81,6 +81,12 @@ impl Transfer {
             node().note_traffic(gpus, gpus, Wire::Pcie, self.bytes);
             self.far.process.node.note_traffic(gpus, gpus, Wire::None, 0);
         }
+        if !self.connection.is_loopback() {
+            let [near, far] = self.connection.0;
+            let (from, to) = if self.is_read { (far, near) } else { (near, far) };
+            from.node.note_packets(from.port, self.bytes, 0);
+            to.node.note_packets(to.port, 0, self.bytes);
+        }
         // The bit is another one each time, so that a write and its read-back do not cancel out.
         let flip = (self.is_traffic() && self.connection.corrupts(gpus)).then(|| {
             let bit = mix(&[node().host.into(), CORRUPTED.fetch_add(1, SeqCst)]) % (8 * self.bytes);

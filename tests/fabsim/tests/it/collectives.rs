@@ -1,11 +1,11 @@
 //! What collectives do to data, how fast they are, and how they cross processes and nodes.
 
-use std::time::Duration;
-use std::{env, fs};
+use std::env;
 
 use serde_json::json;
 
 use crate::driver::*;
+use crate::nccl_client::join_job;
 use crate::support::{Program, assert_near, program, text};
 
 const GIB: u64 = 1 << 30;
@@ -108,38 +108,12 @@ fn all_reduce_gives_the_published_figures_and_follows_faults() {
     }
 }
 
-/// One process a node, with the argument's number of GPUs each. Rank 0 shares its id through a file.
+/// One process a node, with the argument's number of GPUs each.
 pub fn across_nodes() -> Program {
-    #[derive(Clone, Copy)]
-    #[repr(C)]
-    struct Id([u8; 128]);
-    program(|count| {
-        let [node, nodes] = ["RANK", "WORLD_SIZE"].map(|name| env::var(name).unwrap().parse::<u64>().unwrap());
-        let (count, path) = (count.parse().unwrap(), format!("id-{}", env::var("MASTER_PORT").unwrap()));
-        let mut id = Id([0; 128]);
-        if node == 0 {
-            call("ncclGetUniqueId", &[&raw mut id as u64]);
-            fs::write("new-id", id.0).and_then(|()| fs::rename("new-id", &path)).unwrap();
-        }
-        while !fs::exists(&path).unwrap() {
-            std::thread::sleep(Duration::from_millis(5));
-        }
-        id.0 = fs::read(path).unwrap().try_into().unwrap();
-        let init: extern "C" fn(&mut u64, i32, Id, i32) -> i32 =
-            unsafe { std::mem::transmute(symbol("ncclCommInitRank")) };
-        let rank =
-            |(gpu, number): (Gpu, u64)| Rank { gpu, comm: 0, number, send: gpu.alloc(GIB), receive: gpu.alloc(GIB) };
-        let mut ranks: Vec<_> = gpus(count).into_iter().zip(node * count..).map(rank).collect();
-        call("ncclGroupStart", &[]);
-        for rank in &mut ranks {
-            call("cuCtxSetCurrent", &[rank.gpu.context]);
-            assert_eq!(init(&mut rank.comm, (nodes * count) as i32, id, rank.number as i32), 0);
-        }
-        match try_call("ncclGroupEnd", &[]) {
-            0 if env::var_os("POLL").is_none() => json!(all_reduce(&ranks, nodes * count, GIB)),
-            0 => json!(first_async_error(&ranks[0])),
-            error => json!(error),
-        }
+    program(|count| match join_job(&gpus(count.parse().unwrap()), GIB) {
+        Ok((ranks, size)) if env::var_os("POLL").is_none() => json!(all_reduce(&ranks, size, GIB)),
+        Ok((ranks, _)) => json!(first_async_error(&ranks[0])),
+        Err(error) => json!(error),
     })
 }
 

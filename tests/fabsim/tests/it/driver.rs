@@ -25,11 +25,15 @@ pub fn symbol(name: &str) -> *mut c_void {
 
 /// Every argument is an integer or a pointer, and spare ones do no harm.
 pub fn try_call(name: &str, arguments: &[u64]) -> i32 {
+    try_call_at(symbol(name), name, arguments)
+}
+
+pub fn try_call_at(address: *mut c_void, name: &str, arguments: &[u64]) -> i32 {
     type Function =
         unsafe extern "C" fn(u64, u64, u64, u64, u64, u64, u64, u64, u64, u64, u64, u64, u64, u64, u64, u64) -> i32;
     let [a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p] =
         std::array::from_fn(|index| arguments.get(index).copied().unwrap_or(0));
-    let function: Option<Function> = unsafe { std::mem::transmute(symbol(name)) };
+    let function: Option<Function> = unsafe { std::mem::transmute(address) };
     unsafe { function.expect(name)(a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p) }
 }
 

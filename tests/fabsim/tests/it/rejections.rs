@@ -7,7 +7,7 @@ const FOUR: &str = "machine = 'a100-sxm-4'";
 const MINUTE_NS: u64 = 60_000_000_000;
 
 #[track_caller]
-fn assert_rejected(output: std::process::Output, reason: &str) {
+pub fn assert_rejected(output: std::process::Output, reason: &str) {
     let stderr = text(&output.stderr);
     assert!(stderr.starts_with("fabsim: rejected: ") && stderr.contains(reason), "{stderr}");
     assert_eq!(output.status.code(), Some(125));
