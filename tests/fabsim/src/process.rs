@@ -47,11 +47,11 @@ pub fn reject(reason: impl Display) -> ! {
     unsafe { libc::_exit(REJECTED_EXIT_CODE.into()) }
 }
 
-/// Kills the node's command and its GPU processes, this one last.
+/// Kills the node's commands and its GPU processes, this one last.
 pub fn kill_node(node: &Node) {
     let own = std::process::id() as i32;
     let users = node.shared.processes().into_iter().map(|process| process.pid.load(SeqCst));
-    for pid in [node.shared.command_pid.load(SeqCst)].into_iter().chain(users).filter(|&pid| pid != own) {
+    for pid in node.shared.command_pids.iter().map(|pid| pid.load(SeqCst)).chain(users).filter(|&pid| pid != own) {
         os::kill(pid, libc::SIGKILL);
     }
     os::kill(own, libc::SIGKILL);

@@ -47,7 +47,7 @@ fn run(scenario_file: &Path, command: &[OsString]) -> Result<u8> {
     let placement = Placement::of(&scenario)?;
     let real_driver = machine.forwarded.then(libraries::find_real_driver).transpose()?;
     let folder = scratch_folder().context("cannot make a temporary folder")?;
-    let mut copies = Vec::new();
+    let (mut nodes, mut copies) = (Vec::new(), Vec::new());
     for &host in &placement.hosts {
         let (machine, scenario, real_driver) = (machine.clone(), scenario.on_host(host), real_driver.clone());
         let description = Description { machine, scenario, host, started_ns: os::now_ns(), real_driver };
@@ -57,15 +57,19 @@ fn run(scenario_file: &Path, command: &[OsString]) -> Result<u8> {
             continue;
         }
         sysroot::build(&node)?;
-        let mut copy = command_on(&node, command)?;
-        copy.envs(placement.variables(host)).envs(&node.scenario.env);
-        if !copies.is_empty() {
-            copy.stdin(Stdio::null()).stdout(side_output(&node, "out")?).stderr(side_output(&node, "err")?);
+        let libraries = libraries::write(&node)?;
+        for task in 0..placement.tasks {
+            let mut command = command_on(&node, &libraries, command)?;
+            command.envs(placement.variables(host, task)).envs(&node.scenario.env);
+            if !copies.is_empty() {
+                let side = |extension| side_output(&node, task, extension);
+                command.stdin(Stdio::null()).stdout(side("out")?).stderr(side("err")?);
+            }
+            copies.push(supervise::Copy { node: nodes.len(), task, command });
         }
-        copies.push((node, copy));
+        nodes.push(node);
     }
-    let (nodes, commands): (Vec<_>, Vec<_>) = copies.into_iter().unzip();
-    let code = supervise::run(&nodes, commands, &signals)?;
+    let code = supervise::run(&nodes, copies, &signals)?;
     write_stats(&nodes)?;
     let rejections: String = nodes.iter().filter_map(|node| fs::read_to_string(node.rejections()).ok()).collect();
     eprint!("{rejections}");
@@ -88,12 +92,11 @@ fn scratch_folder() -> std::io::Result<TempDir> {
     make(std::env::temp_dir())
 }
 
-fn command_on(node: &Node, command: &[OsString]) -> Result<Command> {
+fn command_on(node: &Node, folder: &Path, command: &[OsString]) -> Result<Command> {
     let [program, arguments @ ..] = command else { bail!(USAGE) };
-    let folder = libraries::write(node)?;
     let mut copy = Command::new(program);
     copy.args(arguments).env(NODE_VARIABLE, &node.folder).env("FABCHECK_SYSROOT", node.sysroot());
-    for (variable, first) in [("LD_PRELOAD", folder.join(libraries::PRELOAD)), ("LD_LIBRARY_PATH", folder)] {
+    for (variable, first) in [("LD_PRELOAD", folder.join(libraries::PRELOAD)), ("LD_LIBRARY_PATH", folder.into())] {
         let inherited = std::env::var_os(variable).filter(|paths| !paths.is_empty());
         copy.env(
             variable,
@@ -104,9 +107,10 @@ fn command_on(node: &Node, command: &[OsString]) -> Result<Command> {
 }
 
 /// The output of the copies after the first is dropped, unless `FABSIM_LOGS` names a folder for it.
-fn side_output(node: &Node, extension: &str) -> Result<Stdio> {
+fn side_output(node: &Node, task: usize, extension: &str) -> Result<Stdio> {
     let Some(folder) = std::env::var_os("FABSIM_LOGS") else { return Ok(Stdio::null()) };
-    let path = Path::new(&folder).join(format!("{}.{extension}", node.name()));
+    let task = if task == 0 { String::new() } else { format!(".{task}") };
+    let path = Path::new(&folder).join(format!("{}{task}.{extension}", node.name()));
     Ok(File::create(&path).with_context(|| format!("FABSIM_LOGS: {}", path.display()))?.into())
 }
 

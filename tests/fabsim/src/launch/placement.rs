@@ -19,6 +19,8 @@ const LAUNCHERS: [(&str, &str); 5] = [
 
 pub struct Placement {
     pub hosts: Vec<u16>,
+    /// On each of them.
+    pub tasks: usize,
     master: Option<MasterPort>,
 }
 
@@ -31,7 +33,7 @@ struct MasterPort {
 
 impl Placement {
     pub fn of(scenario: &Scenario) -> Result<Self> {
-        let one = |host| Ok(Self { hosts: vec![host], master: None });
+        let one = |host| Ok(Self { hosts: vec![host], tasks: 1, master: None });
         match (scenario.host, launcher_rank(), scenario.nodes) {
             (Some(host), ..) => one(host),
             // Several tasks share a node in blocks, as launchers place them.
@@ -39,19 +41,27 @@ impl Placement {
                 one((rank * u32::from(nodes) / size) as u16)
             }
             (_, Some((rank, _)), _) => one(rank as u16),
-            (_, None, Some(nodes)) => Ok(Self { hosts: (0..nodes).collect(), master: Some(MasterPort::occupy()?) }),
+            (_, None, Some(nodes)) => Ok(Self {
+                hosts: (0..nodes).collect(),
+                tasks: scenario.tasks_per_node.unwrap_or(1),
+                master: Some(MasterPort::occupy()?),
+            }),
             (_, None, None) => one(0),
         }
     }
 
-    pub fn variables(&self, host: u16) -> Vec<(&'static str, String)> {
+    pub fn variables(&self, host: u16, task: usize) -> Vec<(&'static str, String)> {
         let Some(master) = &self.master else { return Vec::new() };
-        vec![
-            ("RANK", host.to_string()),
-            ("WORLD_SIZE", self.hosts.len().to_string()),
+        let mut variables = vec![
+            ("RANK", (usize::from(host) * self.tasks + task).to_string()),
+            ("WORLD_SIZE", (self.hosts.len() * self.tasks).to_string()),
             ("MASTER_ADDR", Ipv4Addr::LOCALHOST.to_string()),
             ("MASTER_PORT", master.port.to_string()),
-        ]
+        ];
+        if self.tasks > 1 {
+            variables.extend([("LOCAL_RANK", task.to_string()), ("LOCAL_WORLD_SIZE", self.tasks.to_string())]);
+        }
+        variables
     }
 }
 

@@ -44,23 +44,35 @@ impl Signals {
     }
 }
 
+/// The command for one task of a node.
+pub struct Copy {
+    pub node: usize,
+    pub task: usize,
+    pub command: Command,
+}
+
 /// Waits for every copy, and gives the first one's exit code.
-pub fn run(nodes: &[Node], commands: Vec<Command>, signals: &Signals) -> Result<u8> {
+pub fn run(nodes: &[Node], copies: Vec<Copy>, signals: &Signals) -> Result<u8> {
     let mut running = Vec::new();
-    for (index, (node, command)) in nodes.iter().zip(commands).enumerate() {
-        running.push((index, start(node, command, signals)?));
+    for Copy { node, task, command } in copies {
+        let child = start(command, signals)?;
+        nodes[node].shared.command_pids[task].store(child.id() as i32, SeqCst);
+        running.push(((node, task), child));
     }
     let mut code = 0;
     while !running.is_empty() {
         let mut signal = signals.wait();
-        for (index, mut child) in mem::take(&mut running) {
+        let mut refreshed = None;
+        for ((index, task), mut child) in mem::take(&mut running) {
             let Some(status) = child.try_wait()? else {
-                sysroot::refresh(&nodes[index])?;
-                running.push((index, child));
+                if refreshed.replace(index) != Some(index) {
+                    sysroot::refresh(&nodes[index])?;
+                }
+                running.push(((index, task), child));
                 continue;
             };
-            nodes[index].shared.command_pid.store(0, SeqCst);
-            if index == 0 {
+            nodes[index].shared.command_pids[task].store(0, SeqCst);
+            if (index, task) == (0, 0) {
                 code = status.code().unwrap_or_else(|| 128 + status.signal().unwrap_or(0)) as u8;
             }
             if nodes[index].rejections().exists() {
@@ -74,7 +86,7 @@ pub fn run(nodes: &[Node], commands: Vec<Command>, signals: &Signals) -> Result<
     Ok(code)
 }
 
-fn start(node: &Node, mut command: Command, signals: &Signals) -> Result<Child> {
+fn start(mut command: Command, signals: &Signals) -> Result<Child> {
     let inherited = signals.inherited;
     let prepare = move || {
         // SAFETY: both calls are safe between fork and exec.
@@ -86,7 +98,5 @@ fn start(node: &Node, mut command: Command, signals: &Signals) -> Result<Child> 
     };
     // SAFETY: `prepare` neither allocates nor locks.
     let child = unsafe { command.pre_exec(prepare) }.spawn();
-    let child = child.with_context(|| format!("cannot start {}", command.get_program().display()))?;
-    node.shared.command_pid.store(child.id() as i32, SeqCst);
-    Ok(child)
+    child.with_context(|| format!("cannot start {}", command.get_program().display()))
 }

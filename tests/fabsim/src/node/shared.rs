@@ -12,7 +12,8 @@ use crate::spec::{MAX_FAULTS, MAX_GPUS, MAX_NICS};
 
 #[repr(C)]
 pub struct Counters {
-    pub command_pid: AtomicI32,
+    /// One for each of the node's tasks.
+    pub command_pids: [AtomicI32; MAX_GPUS],
     pub contexts: AtomicU64,
     /// Modelled picoseconds: of GPU work alone, and with start-up and teardown.
     pub gpu_time: AtomicU64,

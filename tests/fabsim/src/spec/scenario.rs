@@ -6,7 +6,7 @@ use std::path::{Component, Path};
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::{Fault, Kind, MAX_FAULTS, Machine, Version};
+use super::{Fault, Kind, MAX_FAULTS, MAX_GPUS, Machine, Version};
 
 #[derive(Clone, Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
@@ -24,6 +24,7 @@ pub struct Scenario {
     pub persistence_mode: Option<bool>,
     pub granted: Option<Vec<usize>>,
     pub nodes: Option<u16>,
+    pub tasks_per_node: Option<usize>,
     pub host: Option<u16>,
     #[serde(default)]
     pub limits: Limits,
@@ -73,6 +74,12 @@ impl Scenario {
         ensure!((0.0..1.0).contains(&self.noise), "`noise` must be at least 0 and below 1");
         ensure!(self.nodes.is_none_or(|nodes| (1..=1024).contains(&nodes)), "`nodes` must be 1 to 1024");
         ensure!(self.host.is_none() || self.nodes.unwrap_or(1) == 1, "`host` is for a scenario of one node");
+        let tasks = self.tasks_per_node;
+        ensure!(tasks.is_none_or(|tasks| (1..=MAX_GPUS).contains(&tasks)), "`tasks_per_node` must be 1 to {MAX_GPUS}");
+        ensure!(
+            tasks.is_none() || (self.nodes.is_some() && self.host.is_none()),
+            "`tasks_per_node` needs `nodes`, and no `host`"
+        );
         let cpus = machine.cpu_count();
         ensure!(self.limits.cpus.is_none_or(|limit| (1..=cpus).contains(&limit)), "`limits.cpus` must be 1 to {cpus}");
         for gpu in self.granted.iter().flatten() {

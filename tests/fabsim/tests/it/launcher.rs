@@ -87,6 +87,15 @@ fn each_node_gets_a_copy_and_the_first_speaks() {
 }
 
 #[test]
+fn a_node_may_have_several_tasks() {
+    let folder = TempDir::new().unwrap();
+    let mut command = fabsim(folder.path(), "machine = 'a100-sxm-4'; nodes = 2; tasks_per_node = 4");
+    command.args(["sh", "-c", "echo $(uname -n) $RANK/$WORLD_SIZE $LOCAL_RANK/$LOCAL_WORLD_SIZE"]);
+    assert_eq!(text(&command.env("FABSIM_LOGS", ".").output().unwrap().stdout), "node0 0/8 0/4\n");
+    assert_eq!(fs::read_to_string(folder.path().join("node1.2.out")).unwrap(), "node1 6/8 2/4\n");
+}
+
+#[test]
 fn the_master_port_is_taken_and_the_next_is_free() {
     let program = program(|_| {
         let (address, port) =
