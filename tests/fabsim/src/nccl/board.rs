@@ -1,6 +1,6 @@
 //! The shared file where a communicator's ranks meet.
 //!
-//! Each rank has a desk with two trays. It posts a launch in a tray, addressed to each partner by the number of
+//! Each rank has a desk with two trays. It posts launches in a tray, addressed to each partner by the number of
 //! launches that the two have shared. A partner clears its address when it has read the post, which frees the tray.
 
 use std::io;
@@ -176,6 +176,10 @@ pub struct Cursor<'a> {
 }
 
 impl<'a> Cursor<'a> {
+    pub fn used(&self) -> usize {
+        self.at + POST_BYTES - self.end
+    }
+
     fn take<T>(&mut self, count: usize) -> *mut T {
         let start = self.at;
         self.at += (count * size_of::<T>()).next_multiple_of(8);

@@ -34,6 +34,8 @@ pub struct State {
     pub finished: u64,
     /// Fewer than the launches, where one post stood for several.
     pub meetings: usize,
+    /// The launches that the last meeting stood for.
+    pub last_run: usize,
     /// For each rank, the launches shared with it.
     pub shared: Vec<u64>,
     /// For each of the node's faults, the calls that matched it.

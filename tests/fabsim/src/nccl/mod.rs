@@ -13,10 +13,12 @@ mod group;
 mod init;
 mod launch;
 mod log;
+mod meeting;
 mod multicast;
 mod network;
 mod operation;
 mod plan;
+mod post;
 mod report;
 mod settings;
 mod timing;
@@ -24,7 +26,8 @@ mod topology;
 mod tuning;
 
 pub use board::Bell;
-pub use launch::{Launch, Progress};
+pub use launch::Launch;
+pub use meeting::{Progress, Queued};
 pub use settings::setting;
 
 use crate::ffi::{Code, code};

@@ -92,6 +92,7 @@ impl Operation {
 }
 
 /// What a rank brings to a launch: its operations, each with its input.
+#[derive(Default)]
 pub struct Contribution<'a> {
     pub rank: usize,
     pub shapes: &'a [Shape],
@@ -112,25 +113,20 @@ impl<'a> Contribution<'a> {
         if self.shapes == other.shapes && !self.shapes.iter().any(|shape| shape.function.is_pairwise()) {
             return;
         }
-        if self.with(other.rank, Function::Send) != other.with(self.rank, Function::Recv)
-            || self.with(other.rank, Function::Recv) != other.with(self.rank, Function::Send)
+        let collectives = |side: &Self| side.shapes.iter().filter(|shape| !shape.function.is_pairwise());
+        if !collectives(self).eq(collectives(other))
+            || !self.with(other.rank, Function::Send).eq(other.with(self.rank, Function::Recv))
+            || !self.with(other.rank, Function::Recv).eq(other.with(self.rank, Function::Send))
         {
             let [ours, theirs] = [self, other].map(|side| format!("rank {} calls {:?}", side.rank, side.shapes));
             reject(format_args!("ranks disagree on a collective: {ours}, and {theirs}"));
         }
     }
 
-    /// Its collectives, then its transfers with `peer` in one direction, spelt so that the two ends are equal.
-    fn with(&self, peer: usize, direction: Function) -> Vec<Shape> {
-        let (mut collectives, mut transfers) = (Vec::new(), Vec::new());
-        for shape in self.shapes {
-            if !shape.function.is_pairwise() {
-                collectives.push(*shape);
-            } else if shape.peer == peer && shape.function == direction {
-                transfers.push(Shape { function: Function::Send, peer: 0, ..*shape });
-            }
-        }
-        [collectives, transfers].concat()
+    /// The count and the type of each of its transfers with `peer` in one direction.
+    fn with(&self, peer: usize, direction: Function) -> impl Iterator<Item = (u64, u32)> {
+        let transfers = self.shapes.iter().filter(move |shape| shape.peer == peer && shape.function == direction);
+        transfers.map(|shape| (shape.count, shape.dtype))
     }
 
     /// The output of its `index`th operation. `all` is in the order of the ranks.
@@ -161,15 +157,21 @@ impl<'a> Contribution<'a> {
     }
 }
 
+/// From the first to the last byte that the operations read, and the same for what they write.
+pub fn spans(operations: &[Operation]) -> [Access; 2] {
+    [Mode::Read, Mode::Write].map(|mode| {
+        let used = operations.iter().flat_map(Operation::accesses).filter(|access| access.mode == mode);
+        let (start, end) =
+            used.fold((u64::MAX, 0), |(start, end), own| (start.min(own.address), end.max(own.address + own.bytes)));
+        Access::new(start, end.saturating_sub(start), mode)
+    })
+}
+
 /// Whether running the operations again would leave memory as running them once does.
 pub fn are_idempotent(operations: &[Operation], memory: &mut Memory, actor: Actor) -> bool {
-    let span = |access: fn(&Operation) -> Access| {
-        let used = operations.iter().map(access).filter(|access| access.bytes > 0);
-        used.fold((u64::MAX, 0), |(start, end), own| (start.min(own.address), end.max(own.address + own.bytes)))
-    };
-    let (inputs, outputs) = (span(|own| own.input), span(|own| own.output));
+    let [inputs, outputs] = spans(operations);
     match operations {
-        _ if inputs.0.max(outputs.0) >= inputs.1.min(outputs.1) => true,
+        _ if !inputs.overlaps(&outputs) => true,
         [only] if matches!(only.shape.function, Function::AllGather | Function::Broadcast) => true,
         // Reducing in place soon gives data that means nothing, and it then stays so.
         [only] => {

@@ -154,7 +154,7 @@ pub fn length(runs: &[Run]) -> u64 {
     runs.iter().map(|run| run.len).sum()
 }
 
-fn push(runs: &mut Vec<Run>, run: Run) {
+pub fn push(runs: &mut Vec<Run>, run: Run) {
     match runs.last_mut() {
         _ if run.len == 0 => {}
         Some(last) if last.continues_into(run) => last.len += run.len,

@@ -8,7 +8,7 @@ use super::kernel::LAUNCH_SECONDS;
 use super::memory::Actor;
 use super::sm::SmKernel;
 use super::{Blocker, Kernel, Mark, Matmul, Picoseconds, Sim, Stream, Transfer, seconds};
-use crate::nccl::{Launch, Progress};
+use crate::nccl::{Launch, Progress, Queued};
 use crate::os::now_ns;
 use crate::process::{ignore_sigterm, node};
 use crate::spec::Gpus;
@@ -96,11 +96,10 @@ impl Sim {
             ignore_sigterm();
             return stream.hang();
         }
-        let noise = if is_work { stream.noise() } else { 1.0 };
+        let (number, mut span) = (stream.number, stream.spans);
+        let noise = if is_work { super::noise(gpu, number, span) } else { 1.0 };
         let mut queue = stream.queue.iter_mut();
         let Some((stamp, enqueued_at, task)) = queue.next() else { return false };
-        let behind = queue
-            .map_while(|(_, time, task)| if let Task::Collective(next) = task { Some((*time, &*next)) } else { None });
         let (start, actor) = (clock.max(*enqueued_at), Actor { gpu, stamp: *stamp });
         stream.clock = match task {
             Task::Reach { mark, is_event } => {
@@ -139,18 +138,34 @@ impl Sim {
                 stream.is_copying = true;
                 start
             }
-            Task::Collective(launch) => match launch.advance(&mut self.memory, actor, start, noise, behind) {
-                Progress::Done { launches, end, delays } => {
-                    stream.queue.drain(1..launches);
-                    delays.into_iter().for_each(|delay| stream.delay(delay));
-                    end
+            Task::Collective(launch) => {
+                // The launches that follow with no other work between them, and nothing that is still to be waited for.
+                let mut ready = start;
+                let behind = queue.map_while(|(stamp, enqueued_at, task)| {
+                    ready = ready.max(*enqueued_at);
+                    match task {
+                        Task::Reach { is_event, .. } => span += u64::from(*is_event),
+                        Task::Wait(mark) => ready = ready.max(mark.reached.get()?.0),
+                        Task::Collective(launch) => {
+                            let (actor, noise) = (Actor { gpu, stamp: *stamp }, super::noise(gpu, number, span));
+                            return Some(Some(Queued { launch, actor, ready, noise }));
+                        }
+                        _ => return None,
+                    }
+                    Some(None)
+                });
+                match (Queued { launch, actor, ready: start, noise }).advance(&mut self.memory, behind.flatten()) {
+                    Progress::Done { end, delays } => {
+                        delays.into_iter().for_each(|delay| stream.delay(delay));
+                        end
+                    }
+                    Progress::Moved => return true,
+                    Progress::Waiting(bell) => {
+                        round.blocker = bell.map(Blocker::Rank).or(round.blocker.take());
+                        return false;
+                    }
                 }
-                Progress::Moved => return true,
-                Progress::Waiting(bell) => {
-                    round.blocker = bell.map(Blocker::Rank).or(round.blocker.take());
-                    return false;
-                }
-            },
+            }
         };
         stream.queue.pop_front();
         true

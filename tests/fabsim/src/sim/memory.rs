@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use super::cells::Cells;
 use super::contents::{self, Run, Source, UNINITIALISED};
+use super::pieces::Pieces;
 use super::{Knowledge, Stamp};
 use crate::node::Place;
 use crate::process::{node, reject};
@@ -54,12 +55,14 @@ pub struct Buffer {
     pub registrations: usize,
     /// RDMA writes that the GPU may not see yet.
     pub unflushed: Vec<Access>,
-    runs: Vec<Run>,
+    runs: Pieces,
     cells: Cells,
     /// What a GPU whose writes were dropped believes the buffer to hold.
-    belief: Option<(usize, Vec<Run>)>,
+    belief: Option<(usize, Pieces)>,
     /// Work that the host has not yet waited for, and the call that enqueued it.
     pending: Vec<(Access, Stamp, &'static str)>,
+    /// Some of that work is in different streams.
+    is_shared: bool,
 }
 
 impl Buffer {
@@ -79,12 +82,12 @@ impl Buffer {
     }
 
     pub fn read_by_adapter(&self, address: u64, bytes: u64) -> Vec<Run> {
-        self.cells.read(address - self.start, contents::slice(&self.runs, address - self.start, bytes))
+        self.cells.read(address - self.start, self.runs.read(address - self.start, bytes))
     }
 
     pub fn write(&mut self, address: u64, runs: &[Run]) {
         for view in [&mut self.runs].into_iter().chain(self.belief.as_mut().map(|(_, runs)| runs)) {
-            contents::overwrite(view, address - self.start, runs);
+            view.write(address - self.start, runs);
         }
     }
 }
@@ -127,7 +130,7 @@ impl Memory {
     pub fn add(&mut self, start: u64, bytes: u64, place: Place, owner: usize) {
         // A real driver does use addresses again.
         self.buffers.retain(|_, old| !old.freed || old.start >= start + bytes || old.start + old.bytes <= start);
-        let runs = vec![Run::filled(UNINITIALISED, bytes)];
+        let runs = Pieces::new(Run::filled(UNINITIALISED, bytes));
         self.buffers.insert(
             start,
             Buffer {
@@ -143,6 +146,7 @@ impl Memory {
                 cells: Cells::default(),
                 belief: None,
                 pending: Vec::new(),
+                is_shared: false,
             },
         );
     }
@@ -200,7 +204,13 @@ impl Memory {
         if access.mode == Mode::Read && buffer.unflushed.iter().any(|written| written.overlaps(&access)) {
             reject(format_args!("{call} reads what an RDMA write brought, before an RDMA read has flushed it"));
         }
+        let continues = |(_, first, _): &(_, Stamp, _)| first.stream == stamp.stream && !host.covers(*first);
+        if !buffer.is_shared && !buffer.holds_real_bytes() && buffer.pending.first().is_some_and(continues) {
+            // One stream orders its own work, so a long series of calls needs no search.
+            return buffer.pending.push((access, stamp, call));
+        }
         buffer.pending.retain(|(_, stamp, _)| !host.covers(*stamp));
+        buffer.is_shared = buffer.pending.iter().any(|(_, other, _)| other.stream != stamp.stream);
         let mut is_untouched = true;
         for (earlier, earlier_stamp, earlier_call) in
             buffer.pending.iter().filter(|(earlier, ..)| earlier.overlaps(&access))
@@ -235,7 +245,7 @@ impl Memory {
         if !buffer.holds_real_bytes() {
             let believed = buffer.belief.as_ref().filter(|(gpu, _)| *gpu == by.gpu);
             let (runs, offset) = (believed.map_or(&buffer.runs, |(_, runs)| runs), address - buffer.start);
-            return buffer.cells.read(offset, contents::slice(runs, offset, bytes));
+            return buffer.cells.read(offset, runs.read(offset, bytes));
         }
         // SAFETY: the range is inside a live pinned buffer.
         let mut runs = unsafe { read_host(address, bytes) };
@@ -255,7 +265,7 @@ impl Memory {
     /// Whether zeros were written to this device memory, whatever a bad cell makes of them.
     pub fn is_zeroed(&mut self, address: u64, bytes: u64) -> bool {
         let buffer = self.buffer_mut(address);
-        contents::slice(&buffer.runs, address - buffer.start, bytes).iter().all(|run| run.source == Source::Bytes(0))
+        buffer.runs.read(address - buffer.start, bytes).iter().all(|run| run.source == Source::Bytes(0))
     }
 
     pub fn write(&mut self, address: u64, runs: &[Run], by: Actor) {
@@ -277,7 +287,7 @@ impl Memory {
             .take()
             .filter(|(gpu, _)| *gpu == by.gpu)
             .map_or_else(|| buffer.runs.clone(), |(_, runs)| runs);
-        contents::overwrite(&mut believed, address - buffer.start, runs);
+        believed.write(address - buffer.start, runs);
         buffer.belief = Some((by.gpu, believed));
     }
 

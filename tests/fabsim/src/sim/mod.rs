@@ -10,6 +10,7 @@ mod engine;
 mod kernel;
 mod launch;
 pub mod memory;
+mod pieces;
 mod product;
 pub mod sharing;
 mod sm;
@@ -109,13 +110,14 @@ pub struct Stream {
     is_hung: bool,
 }
 
-impl Stream {
-    fn noise(&self) -> f64 {
-        let node = node();
-        let random = mix(&[node.scenario.seed, node.host.into(), self.gpu as u64, self.number, self.spans]);
-        1.0 + node.scenario.noise * (random as f64 / u64::MAX as f64 * 2.0 - 1.0)
-    }
+/// For one span of a GPU's stream.
+fn noise(gpu: usize, stream: u64, span: u64) -> f64 {
+    let node = node();
+    let random = mix(&[node.scenario.seed, node.host.into(), gpu as u64, stream, span]);
+    1.0 + node.scenario.noise * (random as f64 / u64::MAX as f64 * 2.0 - 1.0)
+}
 
+impl Stream {
     fn delay(&mut self, delay: Delay) {
         match self.delays.iter_mut().find(|old| (old.fault, old.in_collective) == (delay.fault, delay.in_collective)) {
             Some(old) => old.time += delay.time,

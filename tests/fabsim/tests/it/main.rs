@@ -13,6 +13,7 @@ mod nccl_choice;
 mod nccl_client;
 mod nccl_faults;
 mod nccl_settings;
+mod nccl_speed;
 mod nccl_uses;
 mod power;
 mod published;
