@@ -2,6 +2,7 @@
 
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Child, Command};
+use std::sync::atomic::AtomicI32;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 use std::{io, mem, ptr};
@@ -55,8 +56,7 @@ pub struct Copy {
 pub fn run(nodes: &[Node], copies: Vec<Copy>, signals: &Signals) -> Result<u8> {
     let mut running = Vec::new();
     for Copy { node, task, command } in copies {
-        let child = start(command, signals)?;
-        nodes[node].shared.command_pids[task].store(child.id() as i32, SeqCst);
+        let child = start(command, signals, &nodes[node].shared.command_pids[task])?;
         running.push(((node, task), child));
     }
     let mut code = 0;
@@ -86,11 +86,13 @@ pub fn run(nodes: &[Node], copies: Vec<Copy>, signals: &Signals) -> Result<u8> {
     Ok(code)
 }
 
-fn start(mut command: Command, signals: &Signals) -> Result<Child> {
-    let inherited = signals.inherited;
+/// The child writes `pid`, which is in shared memory, so that a rejection finds it there however soon it comes.
+fn start(mut command: Command, signals: &Signals, pid: &AtomicI32) -> Result<Child> {
+    let (inherited, pid) = (signals.inherited, pid.as_ptr() as usize);
     let prepare = move || {
-        // SAFETY: both calls are safe between fork and exec.
+        // SAFETY: the calls are safe between fork and exec, and `pid` outlives the one spawn below.
         unsafe {
+            AtomicI32::from_ptr(pid as *mut i32).store(libc::getpid(), SeqCst);
             libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL);
             libc::sigprocmask(libc::SIG_SETMASK, &inherited, ptr::null_mut());
         }
