@@ -57,6 +57,7 @@ impl Placement {
             ("WORLD_SIZE", (self.hosts.len() * self.tasks).to_string()),
             ("MASTER_ADDR", Ipv4Addr::LOCALHOST.to_string()),
             ("MASTER_PORT", master.port.to_string()),
+            ("TORCHELASTIC_RUN_ID", "none".into()),
         ];
         if self.tasks > 1 {
             variables.extend([("LOCAL_RANK", task.to_string()), ("LOCAL_WORLD_SIZE", self.tasks.to_string())]);

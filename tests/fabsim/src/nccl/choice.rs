@@ -37,8 +37,9 @@ fn choose(comm: &Comm, shape: &Shape) -> Result<Option<Choice>, Code> {
         let settings: String = ["NCCL_ALGO", "NCCL_PROTO"].into_iter().filter_map(said).collect();
         let is_moved = matches!(shape.function, Function::AllGather | Function::Broadcast);
         let (name, dtype) = (shape.function.name(), TYPES[if is_moved { 0 } else { shape.dtype as usize }]);
+        let no = if version() >= 23000 { "No" } else { "Error : no" };
         let text =
-            format!("Error : no algorithm/protocol available for function {name} with datatype nccl{dtype}.{settings}");
+            format!("{no} algorithm/protocol available for function {name} with datatype nccl{dtype}.{settings}");
         log::fail(INVALID_USAGE, "enqueue.cc:2063", text)
     })
 }
