@@ -3,14 +3,18 @@
 use itertools::Itertools;
 
 use super::isolation::{Search, Subset};
-use super::{Links, Speed, avoids_nvlink, measurement, suspects, usable};
+use super::{Links, Speed, avoids_nvlink, measurement, paths, suspects, usable};
 use crate::model::{
-    Attempt, CollectiveJob, CollectiveResult, GpuIndex, Node, Origin, Outcome, Part, Phase, Purpose, Request, Sourced,
-    Sweep, TestKind,
+    Attempt, Choice, Collective, CollectiveJob, CollectiveResult, GpuIndex, Method, NcclPath, Node, Origin, Outcome,
+    Part, Phase, Purpose, Request, Sourced, Sweep, TestKind,
 };
 
 /// The parts of a cube mesh have only loose expectations, so they show no result above this fraction of the typical one.
 const TRACEABLE_ON_A_CUBE_MESH: f64 = 0.65;
+
+/// A rerun makes up to this many checked calls, within this many bytes, since the fault may strike only one of them.
+const RERUN_CALLS: u64 = 1024;
+const RERUN_BYTES: u64 = 4 << 30;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Symptom {
@@ -51,7 +55,7 @@ fn symptoms(node: &Node, speed: &Speed, index: usize) -> Vec<Symptom> {
 }
 
 impl<'a> Incident<'a> {
-    /// Gives the first incident of each symptom. A second layout that fails alike needs no search of its own.
+    /// Gives the first incident of each symptom on each path. A second layout that fails alike needs no search of its own.
     pub fn all(request: &'a Request, node: &'a Node) -> Vec<Self> {
         let speed = Speed::new(request, node);
         let first_hand = node.attempts.iter().enumerate().filter(|(_, attempt)| attempt.is_first_hand());
@@ -59,7 +63,7 @@ impl<'a> Incident<'a> {
         let failed = local.flat_map(|(index, job)| {
             symptoms(node, &speed, index).into_iter().map(move |symptom| (index, job, symptom))
         });
-        let firsts = failed.unique_by(|&(.., symptom)| symptom);
+        let firsts = failed.unique_by(|&(_, job, symptom)| (job.path, symptom));
         firsts.map(|(index, job, symptom)| Self::new(request, node, index, job, symptom)).collect()
     }
 
@@ -94,6 +98,11 @@ impl<'a> Incident<'a> {
 
     pub fn find(request: &'a Request, node: &'a Node, symptom: Symptom) -> Option<Self> {
         Self::all(request, node).into_iter().find(|incident| incident.symptom == symptom)
+    }
+
+    /// One for each set of culprits, since a fault may show on several paths.
+    pub fn distinct(request: &'a Request, node: &'a Node, symptom: Symptom) -> Vec<Self> {
+        Self::all(request, node).into_iter().filter(|it| it.symptom == symptom).unique_by(Self::culprits).collect()
     }
 
     pub fn reruns(&self) -> impl Iterator<Item = (usize, &'a Attempt)> + use<'a> {
@@ -146,7 +155,33 @@ impl<'a> Incident<'a> {
     }
 
     pub fn search(&self) -> Search<'_> {
-        Search { gpus: &self.gpus, seen_to_fail: self.gpus.len() == self.job.gpus.len(), subsets: &self.subsets }
+        // Bundles that hold reruns of pairs were searched by pairs.
+        let by_omission =
+            self.needs_a_large_set() && self.subsets.iter().all(|it| it.gpus.len() + 1 >= self.gpus.len());
+        let seen_to_fail = self.gpus.len() == self.job.gpus.len();
+        Search { gpus: &self.gpus, seen_to_fail, subsets: &self.subsets, by_omission }
+    }
+
+    /// The algorithm and protocol of the call that went wrong, where NCCL's log has them.
+    pub fn choice(&self) -> Option<&'a Choice> {
+        let sweep = self.failing_sweep().filter(|_| !self.is_in_teardown())?;
+        let (collective, ranks) = (sweep.operation.collective, self.job.ranks());
+        let (sent, received) = collective.pieces(ranks);
+        let bytes = sweep.operation.piece_bytes(sweep.sizes_bytes[0], ranks).saturating_mul(sent.max(received));
+        paths::transport_of(self.node, self.index)?.choice(collective, bytes)
+    }
+
+    /// That choice, if the attempt began with another one, which worked.
+    pub fn telling_choice(&self) -> Option<&'a Choice> {
+        let first = paths::transport_of(self.node, self.index)?.choices.first()?;
+        self.choice().filter(|it| self.symptom != Symptom::Slow && it.to_string() != first.to_string())
+    }
+
+    /// A pair uses neither NVLS nor LL128 unless it is forced to, and LL128 is never forced.
+    fn needs_a_large_set(&self) -> bool {
+        let is_pinned = self.job.path.is_some_and(|path| path.algorithm().is_some());
+        self.job.path == Some(NcclPath::Nvls)
+            || self.telling_choice().is_some_and(|it| it.is_ll128() || it.algorithm != "Ring" && !is_pinned)
     }
 
     /// Whether reruns can narrow the fault down. They cannot if a slower transport explains it.
@@ -161,8 +196,11 @@ impl<'a> Incident<'a> {
             let slowest = self.slowest(&speed).and_then(|it| speed.fraction_of_typical(it));
             !speed.links.all_linked(&self.job.gpus) && slowest > Some(TRACEABLE_ON_A_CUBE_MESH)
         };
-        self.gpus.len() > 1
+        self.gpus.len() > if self.job.path == Some(NcclPath::Nvls) { 3 } else { 1 }
             && !self.job.shares_gpus()
+            // A smaller set would need a power of two of ranks, or a matrix of its own.
+            && self.job.method.shares.matrix.is_empty()
+            && self.job.sweeps.iter().all(|sweep| sweep.operation.collective != Collective::Hypercube)
             && (self.symptom != Symptom::Slow || !fell_back() && !is_slight_on_a_cube_mesh())
     }
 
@@ -170,10 +208,7 @@ impl<'a> Incident<'a> {
     fn failing_sweep(&self) -> Option<Sweep> {
         let slowest = self.slowest(&Speed::new(self.request, self.node));
         let mut results = self.node.collectives_of(self.index);
-        let rows = self.job.sweeps.iter().flat_map(|sweep| {
-            let halves = 1 + usize::from(sweep.in_place);
-            sweep.sizes_bytes.iter().flat_map(move |&bytes| std::iter::repeat_n((sweep, bytes), halves))
-        });
+        let rows = self.job.sweeps.iter().flat_map(|sweep| sweep.rows().map(move |(bytes, _)| (sweep, bytes)));
         let is_it = |_: &(&Sweep, u64)| match (results.next(), self.symptom) {
             (Some(result), Symptom::Wrong) => result.wrong > Some(0),
             (Some(result), Symptom::Slow) => slowest == Some(result),
@@ -190,7 +225,12 @@ impl<'a> Incident<'a> {
         if let Some(root) = sweep.as_mut().and_then(|sweep| sweep.operation.root.as_mut()) {
             *root %= gpus.len().max(1) as u32;
         }
-        CollectiveJob { gpus, sweeps: sweep.into_iter().collect(), ..self.job.clone() }
+        let may_be_rare = |sweep: &&mut Sweep| self.symptom == Symptom::Wrong || sweep.iterations == 0;
+        if let Some(sweep) = sweep.as_mut().filter(may_be_rare).filter(|_| !self.job.shares_gpus()) {
+            sweep.checks = sweep.checks.max((RERUN_BYTES / sweep.sizes_bytes[0].max(1)).min(RERUN_CALLS) as u32);
+        }
+        let method = Method { cycles: 1, ..self.job.method.clone() };
+        CollectiveJob { gpus, sweeps: sweep.into_iter().collect(), method, sustain_s: None, ..self.job.clone() }
     }
 
     pub fn is_in_teardown(&self) -> bool {

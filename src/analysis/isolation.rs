@@ -22,6 +22,8 @@ pub struct Search<'a> {
     /// False if `gpus` is only a part of the set that failed, and so has not been seen to fail.
     pub seen_to_fail: bool,
     pub subsets: &'a [Subset],
+    /// Pairs would take another path through NCCL than the one that failed, so each rerun leaves out just one GPU.
+    pub by_omission: bool,
 }
 
 impl Search<'_> {
@@ -29,6 +31,11 @@ impl Search<'_> {
     pub fn next(&self) -> Vec<Vec<GpuIndex>> {
         if self.gpus.len() <= 2 {
             return if self.seen_to_fail { Vec::new() } else { self.untried_pairs(self.gpus, 1) };
+        }
+        if self.by_omission {
+            let without = |gpu| self.gpus.iter().copied().filter(|&other| other != gpu).collect_vec();
+            let is_new = |set: &Vec<GpuIndex>| self.subsets.iter().all(|subset| subset.gpus != *set);
+            return self.gpus.iter().copied().map(without).filter(is_new).take(1).collect();
         }
         let rest = self.rest();
         if self.cleared().is_empty() {
@@ -53,6 +60,12 @@ impl Search<'_> {
             _ if !self.seen_to_fail && self.failed().next().is_none() => Vec::new(),
             [gpu] => vec![Part::gpu(gpu)],
             [a, b] => vec![Part::pair(a, b)],
+            _ if self.by_omission => match self.in_every_failure()[..] {
+                [] => vec![Part::Fabric],
+                [gpu] if over => vec![Part::gpu(gpu)],
+                [a, b] if over => vec![Part::pair(a, b)],
+                _ => Vec::new(),
+            },
             _ if self.cleared().is_empty() => Vec::from_iter(over.then_some(Part::Fabric)),
             _ => {
                 let needs_many = (over && self.has_failed(&self.rest())).then_some(Part::Fabric);
@@ -62,13 +75,25 @@ impl Search<'_> {
         }
     }
 
+    /// Whether no smaller set passed, so that the fault is in what all GPUs share.
+    pub fn fails_everywhere(&self) -> bool {
+        self.next().is_empty() && !self.subsets.is_empty() && self.subsets.iter().all(|subset| !subset.passed)
+    }
+
+    fn in_every_failure(&self) -> Vec<GpuIndex> {
+        self.gpus.iter().copied().filter(|gpu| self.failed().all(|set| set.contains(gpu))).collect()
+    }
+
     pub fn smallest_failing(&self) -> &[GpuIndex] {
         self.failed().min_by_key(|gpus| gpus.len()).unwrap_or(self.gpus)
     }
 
     /// Gives the GPUs that are left without the bad ones and without one end of each bad pair.
     pub fn rest(&self) -> Vec<GpuIndex> {
-        let out = self.bad_gpus().into_iter().chain(self.bad_pairs().into_iter().map(|(_, end)| end)).collect_vec();
+        let out = match self.by_omission {
+            true => Vec::from_iter(self.in_every_failure().pop()),
+            false => self.bad_gpus().into_iter().chain(self.bad_pairs().into_iter().map(|(_, end)| end)).collect(),
+        };
         self.gpus.iter().copied().filter(|gpu| !out.contains(gpu)).collect()
     }
 
@@ -151,10 +176,14 @@ mod tests {
     use super::*;
 
     /// The culprits, the number of rounds and the smallest failing set.
-    fn search(count: u32, mut fails: impl FnMut(&[u32]) -> bool) -> (String, usize, usize) {
+    fn search(count: u32, fails: impl FnMut(&[u32]) -> bool) -> (String, usize, usize) {
+        search_by(false, count, fails)
+    }
+
+    fn search_by(by_omission: bool, count: u32, mut fails: impl FnMut(&[u32]) -> bool) -> (String, usize, usize) {
         let (gpus, mut subsets) = ((0..count).map(GpuIndex).collect_vec(), Vec::new());
         for rounds in 0..200 {
-            let search = Search { gpus: &gpus, seen_to_fail: true, subsets: &subsets };
+            let search = Search { gpus: &gpus, seen_to_fail: true, subsets: &subsets, by_omission };
             let sets = search.next();
             if sets.is_empty() {
                 return (search.culprits().iter().join(" "), rounds, search.smallest_failing().len());
@@ -190,6 +219,14 @@ mod tests {
     fn two_gpus_cannot_be_told_apart_and_a_fault_that_stays_away_blames_nothing() {
         assert_eq!(search(2, |_| true), ("pair:0-1".into(), 0, 2));
         assert_eq!(search(8, |_| false), (String::new(), 2, 8));
+    }
+
+    #[test]
+    fn leaving_out_one_gpu_at_a_time_finds_a_fault_that_needs_a_large_set() {
+        assert_eq!(search_by(true, 8, |set| set.len() > 4 && set.contains(&5)), ("gpu:5".into(), 8, 7));
+        assert_eq!(search_by(true, 8, |set| set.contains(&1) && set.contains(&2)).0, "pair:1-2");
+        assert_eq!(search_by(true, 8, |set| set.len() > 4).0, "fabric");
+        assert_eq!(search_by(true, 8, |_| false).0, "");
     }
 
     fn two_of(fewest: u32) -> impl Strategy<Value = (u32, Vec<u32>)> {

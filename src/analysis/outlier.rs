@@ -28,6 +28,10 @@ const TWO_WAY_TWINS: Peers = Peers { warn: 0.25, ..TWINS };
 const NVLINK_TWINS: Peers = Peers { warn: 0.07, ..TWINS };
 /// Like trials across nodes. Of two, the faster is the usual one.
 pub const TRIALS: Peers = Peers { quantile: Some(0.75), min_count: 2, warn: 0.10, fail: 0.30 };
+/// Flows between all pairs of ranks collide in the switches, and differently in each trial.
+pub const ALLTOALL_TRIALS: Peers = Peers { warn: 0.30, fail: 0.55, ..TRIALS };
+/// Small calls in a second. Twice the time is far more than a few further switches add.
+pub const LATENCY_TRIALS: Peers = Peers { warn: 0.50, fail: NEVER, ..TRIALS };
 /// Like adapters, whose memory is known to be equally near.
 pub const ADAPTERS: Peers = TRIALS;
 /// Like adapters in a VM or a bond, or with memory that may be on another socket.

@@ -4,7 +4,9 @@ use anyhow::{Context, Result};
 
 use super::job::{JoinFlags, LaunchedTask};
 use super::{Exit, files, run};
-use crate::model::Command;
+use crate::model::{Command, Soak};
+
+const SOAK_RETESTS: f64 = 4.0;
 
 /// `run` on every node of a job, then RDMA and collectives across them, by pairs and by rails
 #[derive(clap::Args)]
@@ -23,7 +25,7 @@ pub struct Args {
 }
 
 pub fn run(Args { bad_nodes, run, join }: Args) -> Result<Exit> {
-    let launch = join.launch();
+    let launch = join.launch(run.live.timeout, false);
     // An earlier job's list must not pass for this one's, however this one ends.
     if let Some(path) = bad_nodes.as_ref().filter(|_| !matches!(&launch, Ok(Some(launch)) if launch.rank > 0)) {
         files::remove(path)?;
@@ -33,5 +35,8 @@ pub fn run(Args { bad_nodes, run, join }: Args) -> Result<Exit> {
          or pass --leader, --rank and --nodes",
     )?;
     let job = LaunchedTask { command: Command::Cluster, launch, keeps_a_bundle: !run.no_bundle, bad_nodes };
-    job.run(&run.live, &join, run.stages.request()?)
+    let request = run.stages.request()?;
+    // The soak across nodes follows each node's own, and may need retests.
+    let across_s = request.soak_s.map_or(0.0, |soak_s| soak_s + SOAK_RETESTS * soak_s.min(Soak::LONGEST_RETEST_S));
+    job.run(&run.live, &join, request, across_s)
 }

@@ -29,13 +29,12 @@ pub fn remove(path: &Path) -> Result<()> {
     })
 }
 
-/// Never over another file.
-pub fn write_under_a_free_name(stem: &str, bytes: &[u8]) -> io::Result<PathBuf> {
+/// Takes the first of these names, all in one folder, that no file has.
+pub fn write_under_a_free_name(names: impl Iterator<Item = PathBuf>, bytes: &[u8]) -> io::Result<PathBuf> {
     watchdog::writing(|| {
-        let mut file = temporary(Path::new(stem), None, bytes)?;
-        for number in 1.. {
-            let path =
-                PathBuf::from(if number == 1 { format!("{stem}.json") } else { format!("{stem}-{number}.json") });
+        let mut names = names.peekable();
+        let mut file = temporary(names.peek().ok_or(ErrorKind::InvalidInput)?, None, bytes)?;
+        for path in names {
             match file.persist_noclobber(&path) {
                 Ok(_) => return Ok(path),
                 Err(taken) if taken.error.kind() == ErrorKind::AlreadyExists => file = taken.file,

@@ -10,6 +10,8 @@ use crate::host::system_path;
 use crate::model::{Policy, Request};
 use crate::parse::policy;
 
+pub const LONGEST_TIME: Duration = Duration::from_secs(366 * 24 * 3600);
+
 /// What the node should be, and how harshly to judge it.
 #[derive(clap::Args, Default, PartialEq)]
 #[command(next_help_heading = "Judging")]
@@ -92,10 +94,9 @@ pub fn has_default_policy() -> bool {
 
 /// A length of time such as `90s` or `1h30m`. A bare number is seconds.
 pub fn seconds(text: &str) -> Result<f64, String> {
-    const YEAR: Duration = Duration::from_secs(366 * 24 * 3600);
     let bare = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
     match bare.map_or_else(|| humantime::parse_duration(text), Ok) {
-        Ok(time) if time > YEAR => Err("it is over the limit of one year".into()),
+        Ok(time) if time > LONGEST_TIME => Err("it is over the limit of one year".into()),
         Ok(time) => Ok(time.as_secs_f64()),
         Err(_) => Err("expected a length of time such as 500ms, 30s or 5m".into()),
     }

@@ -10,10 +10,11 @@ use super::output::{OutputFlags, write_atomically};
 use super::{Exit, redaction};
 use crate::cluster::client::Client;
 use crate::cluster::evidence::{Gathered, bad_hosts};
-use crate::cluster::launcher::{self, Address, Launch, Overrides};
+use crate::cluster::launcher::{self, Address, Launch, Overrides, Variables};
 use crate::cluster::leader::Leader;
 use crate::cluster::member::{Member, Parting};
 use crate::cluster::message::Hello;
+use crate::cluster::rank_zero;
 use crate::cluster::server::Server;
 use crate::model::{Bundle, Cluster, Command, Request};
 use crate::rules;
@@ -21,12 +22,14 @@ use crate::text::printable;
 
 /// A peer is taken for dead after three times `--stall` without a sign of life, and never sooner than this.
 const MIN_SILENCE: Duration = Duration::from_secs(10);
+/// A launcher answers as soon as all its tasks have started.
+const LONGEST_ASKING_S: f64 = 120.0;
 const DISMISSAL_TIME: Duration = Duration::from_millis(200);
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Joining a job")]
 pub struct JoinFlags {
-    /// Where rank 0 listens [default: as the launcher says; mpirun says nothing]
+    /// Where rank 0 listens [default: as the launcher says]
     #[arg(long, value_name = "HOST:PORT", env = "FABCHECK_LEADER")]
     leader: Option<Address>,
     /// This task's number, from 0 [default: as the launcher says]
@@ -41,11 +44,23 @@ pub struct JoinFlags {
 }
 
 impl JoinFlags {
-    pub fn launch(&self) -> Result<Option<Launch>> {
-        let text = |text: std::ffi::OsString| text.to_string_lossy().into_owned();
-        let variables = std::env::vars_os().map(|(name, value)| (text(name), text(value))).collect();
-        launcher::detect(&variables, &Overrides { leader: self.leader.clone(), rank: self.rank, tasks: self.nodes })
+    /// nccl-tests heeds only MPI. When standing in for it, the variables that a pod has anyway make no job.
+    pub fn launch(&self, timeout_s: Option<f64>, stands_in: bool) -> Result<Option<Launch>> {
+        let mut variables = environment();
+        if stands_in && self.nodes.is_none() && self.leader.is_none() {
+            let is_torchruns = variables.contains_key("TORCHELASTIC_RUN_ID");
+            variables.retain(|name, _| name != "JOB_COMPLETION_INDEX" && (name != "RANK" || is_torchruns));
+        }
+        let patience =
+            Duration::from_secs_f64(self.join_timeout.min(timeout_s.unwrap_or(f64::MAX)).min(LONGEST_ASKING_S));
+        let overrides = Overrides { leader: self.leader.clone(), rank: self.rank, tasks: self.nodes };
+        launcher::detect(&variables, &overrides, |rank| rank_zero::ask(&variables, rank, patience))
     }
+}
+
+pub fn environment() -> Variables {
+    let text = |text: std::ffi::OsString| text.to_string_lossy().into_owned();
+    std::env::vars_os().map(|(name, value)| (text(name), text(value))).collect()
 }
 
 pub struct LaunchedTask {
@@ -56,11 +71,12 @@ pub struct LaunchedTask {
 }
 
 impl LaunchedTask {
-    pub fn run(&self, live: &LiveFlags, join: &JoinFlags, request: Request) -> Result<Exit> {
+    /// `across_s` is what the tests across nodes add to the default time limit.
+    pub fn run(&self, live: &LiveFlags, join: &JoinFlags, request: Request, across_s: f64) -> Result<Exit> {
         live.output.redact.into_iter().for_each(redaction::start);
         redaction::learn_hosts(self.launch.hosts.iter().chain([&self.launch.leader.0]));
         let mut request = live.apply(request)?;
-        request.limits.timeout_s += if live.timeout.is_none() { join.join_timeout } else { 0.0 };
+        request.limits.timeout_s += if live.timeout.is_none() { join.join_timeout + across_s } else { 0.0 };
         let join_by = Instant::now() + Duration::from_secs_f64(join.join_timeout);
         tracing::debug!("{}", self.launch);
         if self.launch.rank == 0 {
@@ -91,7 +107,7 @@ impl LaunchedTask {
         let (bundle, server) = leader.join().map_err(|_| anyhow!("the thread that leads the job failed"))?;
         let exit = parting.and_then(|_| self.report(session, bundle));
         // Only now, since a launcher kills the job at the first task that exits with a failure.
-        server.dismiss(*exit.as_ref().unwrap_or(&Exit::Refused) as u8, DISMISSAL_TIME);
+        server.dismiss(exit.as_ref().unwrap_or(&Exit::Refused).code(), DISMISSAL_TIME);
         exit
     }
 
@@ -164,6 +180,7 @@ fn patience(session: &Session) -> Duration {
 }
 
 fn exit_of(code: Option<u8>) -> Exit {
-    let known = [Exit::Fine, Exit::Fault, Exit::Refused].into_iter().find(|&exit| Some(exit as u8) == code);
-    known.unwrap_or(Exit::Inconclusive)
+    let known =
+        [Exit::Fine, Exit::Fault, Exit::Refused, Exit::Inconclusive].into_iter().find(|it| Some(it.code()) == code);
+    known.or(code.map(Exit::AsNcclTests)).unwrap_or(Exit::Inconclusive)
 }

@@ -11,10 +11,12 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use super::baseline::BaselineFlags;
 use super::flags::{JudgeFlags, seconds};
 use super::output::{Output, OutputFlags, complain};
-use super::{Exit, redaction, watchdog};
-use crate::model::{Action, Bundle, Command, Gpu, Limits, Request, Status};
+use super::sweep_output::SweepOutput;
+use super::{Exit, drop_in, redaction, watchdog};
+use crate::model::{Action, Bundle, Command, Gpu, Limits, RankDevice, Request, Stage, Status};
 use crate::plan::{self, Round};
-use crate::supervise::{self, Observer, Program, Supervisor};
+use crate::report::Format;
+use crate::supervise::{self, News, Observer, Program, Supervisor};
 use crate::{rules, sys};
 
 const PROBE_TIMEOUT_S: f64 = 180.0;
@@ -37,7 +39,7 @@ pub struct LiveFlags {
     pub timeout: Option<f64>,
     /// No progress in traffic for this long is a hang
     #[arg(long, value_name = "T", value_parser = positive_seconds, default_value = "10s", help_heading = "Time limits")]
-    stall: f64,
+    pub stall: f64,
     /// No progress in start-up or teardown for this long is a hang
     #[arg(long, value_name = "T", value_parser = positive_seconds, default_value = "2m", help_heading = "Time limits")]
     startup: f64,
@@ -47,13 +49,18 @@ pub struct LiveFlags {
     baseline: BaselineFlags,
     #[command(flatten)]
     pub output: OutputFlags,
+    /// The file of nccl-tests' `-J`.
+    #[arg(skip)]
+    pub sweep_json: Option<PathBuf>,
 }
 
 impl LiveFlags {
     /// Completes a request whose stages and soak are set.
     pub fn apply(&self, mut request: Request) -> Result<Request> {
         let usual = if request.wants_traffic() {
-            Limits::default().timeout_s + request.soak_s.unwrap_or(0.0)
+            // Without the GPU stage, copies and collectives soak one after the other.
+            let soaks = if request.wants(Stage::Nccl) && !request.wants(Stage::Gpu) { 2.0 } else { 1.0 };
+            Limits::default().timeout_s + soaks * request.soak_s.unwrap_or(0.0)
         } else {
             PROBE_TIMEOUT_S
         };
@@ -76,6 +83,7 @@ impl LiveFlags {
         let output = if self.hook { self.output.open_unchecked() } else { self.output.open() }?;
         let mut session = start(command, request, output, self.hook)?;
         watchdog::reading("the baseline", || self.baseline.attach(&mut session.bundle))?;
+        session.observer.sweep_json = self.sweep_json.clone();
         if keep {
             session.observer.output.name_default_bundle(&session.bundle);
         }
@@ -112,8 +120,22 @@ pub type Session = supervise::Session<Console>;
 pub struct Console {
     pub output: Output,
     pub hook: bool,
+    sweep_json: Option<PathBuf>,
+    sweep: Option<SweepOutput>,
     progress: ProgressBar,
     last_progress_line: Instant,
+}
+
+impl Console {
+    fn show_progress(&mut self, progress: &str) {
+        if !self.progress.is_hidden() {
+            self.progress.set_message(progress.to_owned());
+        } else if !self.hook && self.last_progress_line.elapsed() >= PROGRESS_LINE_INTERVAL {
+            self.last_progress_line = Instant::now();
+            // A closed pipe must not end the soak.
+            drop(writeln!(redaction::Stderr, "{progress}"));
+        }
+    }
 }
 
 impl Observer for Console {
@@ -124,13 +146,20 @@ impl Observer for Console {
         }
     }
 
-    fn soak_goes_on(&mut self, progress: &str) {
-        if !self.progress.is_hidden() {
-            self.progress.set_message(progress.to_owned());
-        } else if !self.hook && self.last_progress_line.elapsed() >= PROGRESS_LINE_INTERVAL {
-            self.last_progress_line = Instant::now();
-            // A closed pipe must not end the soak.
-            drop(writeln!(redaction::Stderr, "{progress}"));
+    fn sweep_starts(&mut self, bundle: &Bundle, ranks: Option<Vec<RankDevice>>) {
+        let (takes_text, json) = (self.output.format == Format::Text, self.sweep_json.take());
+        self.sweep = self.progress.suspend(|| SweepOutput::start(bundle, ranks, takes_text, json));
+        self.output.has_printed_rows = self.sweep.as_ref().is_some_and(SweepOutput::has_printed);
+    }
+
+    fn hears(&mut self, news: News) {
+        match (news, &mut self.sweep) {
+            (News::Progress(progress), _) => self.show_progress(&progress),
+            (News::Row(row), Some(sweep)) => self.progress.suspend(|| sweep.add(*row)),
+            (News::Log { pid, lines }, Some(sweep)) if !lines.is_empty() => {
+                self.progress.suspend(|| sweep.log(pid, lines))
+            }
+            _ => {}
         }
     }
 
@@ -168,22 +197,25 @@ pub fn start(command: Command, request: Request, output: Output, hook: bool) -> 
     Ok(Session::new(
         super::new_bundle(command, request),
         supervisor,
-        Console { output, hook, progress, last_progress_line: started },
+        Console { output, hook, sweep_json: None, sweep: None, progress, last_progress_line: started },
     ))
 }
 
 /// Judges the run, and writes its result.
 pub fn finish(mut session: Session) -> Result<Exit> {
     session.end_workers();
-    let Session { mut bundle, observer: Console { output, hook, .. }, .. } = session;
+    let Session { mut bundle, observer: Console { output, hook, sweep, .. }, .. } = session;
     rules::judge(&mut bundle);
+    let written = sweep.map_or(Ok(()), |sweep| sweep.finish(&bundle));
     if hook {
         return Ok(finish_hook(&bundle, output, |output| output.finish(&bundle).map(drop)));
     }
     if bundle.verdict.status == Status::Fail {
         watchdog::would_exit(Exit::Fault);
     }
-    output.finish(&bundle)
+    let exit = output.finish(&bundle)?;
+    let stands_in = bundle.request.sweep.as_ref().is_some_and(|asked| asked.program.is_some());
+    written.map(|()| if stands_in { drop_in::exit(&bundle) } else { exit })
 }
 
 /// Any exit code but 0 drains the node, and a full disk is no reason to.

@@ -4,6 +4,7 @@ mod baseline;
 mod cluster;
 mod completions;
 mod diff;
+mod drop_in;
 mod env;
 mod explain;
 mod files;
@@ -18,12 +19,15 @@ mod output;
 mod p2p;
 mod policy;
 mod probe;
+mod rank_zero;
 mod rdma;
 mod redaction;
 mod report;
 mod rules;
 mod run;
 mod schema;
+mod sweep_flags;
+mod sweep_output;
 mod topo;
 mod watchdog;
 mod worker;
@@ -57,7 +61,7 @@ enum Subcommand {
     Gpu(gpu::Args),
     P2p(p2p::Args),
     Rdma(rdma::Args),
-    Nccl(nccl::Args),
+    Nccl(Box<nccl::Args>),
     Cluster(cluster::Args),
     Topo(topo::Args),
     Env(env::Args),
@@ -73,14 +77,30 @@ enum Subcommand {
     Man(man::Args),
     #[command(hide = true)]
     Worker(worker::Args),
+    #[command(hide = true)]
+    RankZero(rank_zero::Args),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Exit {
-    Fine = 0,
-    Fault = 1,
-    Refused = 2,
-    Inconclusive = 3,
+    Fine,
+    Fault,
+    Refused,
+    Inconclusive,
+    /// Under the name of one of its programs.
+    AsNcclTests(u8),
+}
+
+impl Exit {
+    pub fn code(self) -> u8 {
+        match self {
+            Self::Fine => 0,
+            Self::Fault => 1,
+            Self::Refused => 2,
+            Self::Inconclusive => 3,
+            Self::AsNcclTests(code) => code,
+        }
+    }
 }
 
 impl From<Status> for Exit {
@@ -94,7 +114,8 @@ impl From<Status> for Exit {
 }
 
 pub fn main() -> ExitCode {
-    let cli = Cli::parse();
+    let stand_in = drop_in::parse().map(|(args, verbose)| Cli { command: Subcommand::Nccl(Box::new(args)), verbose });
+    let cli = stand_in.unwrap_or_else(Cli::parse);
     start_logging(cli.verbose);
     if !matches!(cli.command, Subcommand::Worker(_)) {
         // A file over `ulimit -f` is then an error like a full disk, not a sudden death.
@@ -104,7 +125,7 @@ pub fn main() -> ExitCode {
         output::complain(&error);
         Exit::Refused
     });
-    ExitCode::from(exit as u8)
+    ExitCode::from(exit.code())
 }
 
 fn dispatch(command: Subcommand) -> Result<Exit> {
@@ -114,8 +135,9 @@ fn dispatch(command: Subcommand) -> Result<Exit> {
         Subcommand::Gpu(args) => gpu::run(args),
         Subcommand::P2p(args) => p2p::run(args),
         Subcommand::Rdma(args) => rdma::run(args),
-        Subcommand::Nccl(args) => nccl::run(args),
+        Subcommand::Nccl(args) => nccl::run(*args),
         Subcommand::Worker(args) => worker::run(args),
+        Subcommand::RankZero(args) => rank_zero::run(args),
         Subcommand::Topo(args) => topo::run(args),
         Subcommand::Env(args) => env::run(args),
         Subcommand::Cluster(args) => cluster::run(args),

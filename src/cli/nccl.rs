@@ -1,57 +1,31 @@
 use anyhow::{Result, ensure};
-use clap::{ValueEnum, value_parser};
-use itertools::{Itertools, iproduct};
+use clap::value_parser;
+use itertools::Itertools;
 
 use super::Exit;
-use super::job::{JoinFlags, LaunchedTask};
+use super::files::check_writable;
+use super::flags::LONGEST_TIME;
+use super::job::{self, JoinFlags, LaunchedTask};
 use super::live::LiveFlags;
-use crate::model::{
-    Collective, Command, DataType, Layout, Operation, Reduction, Request, Stage, Sweep, SweepRequest, Variation,
-};
-
-const MAX_SIZES: usize = 10_000;
-/// `-r all` stands for these roots, of which the planner keeps those that are ranks.
-const MAX_ROOTS: u32 = 128;
+use super::sweep_flags::SweepFlags;
+use crate::model::{Collective, Command, Layout, Request, Stage, SweepRequest, Variation};
+use crate::parse::nccl_tests;
 
 /// Sweep one NCCL collective, with the flags and the table of nccl-tests
 #[derive(clap::Args)]
 #[command(args_override_self = true, after_help = "Example:\n  fabcheck nccl all_reduce -b 8 -e 8G -f 2 -g 8")]
 pub struct Args {
     #[arg(default_value = "all_reduce")]
-    collective: Collective,
-    /// The smallest size; K, M and G are binary
-    #[arg(short = 'b', long, value_name = "SIZE", value_parser = size, default_value = "32M")]
-    minbytes: u64,
-    /// The largest size [default: 32M, or -b if that is larger]
-    #[arg(short = 'e', long, value_name = "SIZE", value_parser = size)]
-    maxbytes: Option<u64>,
-    /// The step between sizes
-    #[arg(short = 'i', long, value_name = "SIZE", value_parser = size, default_value = "1M")]
-    stepbytes: u64,
-    /// The factor between sizes, used in place of the step if over 1
-    #[arg(short = 'f', long, value_name = "N", default_value_t = 1)]
-    stepfactor: u64,
-    /// Use the first so many GPUs [default: all; 1 for each task of a launcher]
-    #[arg(short = 'g', long, value_name = "N", value_parser = value_parser!(u32).range(1..=1024))]
-    ngpus: Option<u32>,
-    /// Timed calls at each size
-    #[arg(short = 'n', long, value_name = "N", default_value_t = 20, value_parser = value_parser!(u32).range(1..))]
-    iters: u32,
-    /// Untimed calls before them
-    #[arg(short = 'w', long = "warmup_iters", value_name = "N", default_value_t = 1)]
-    warmup_iters: u32,
-    /// Checked calls at each size
-    #[arg(short = 'c', long, value_name = "N", default_value_t = 1)]
-    check: u32,
-    /// int8, uint8, int32, uint32, int64, uint64, half, float, double, bfloat16, f8e4m3, f8e5m2 or all
-    #[arg(short = 'd', long, value_name = "TYPE", default_value = "float", value_parser = one_or_all::<DataType>)]
-    datatype: Choice<DataType>,
-    /// sum, prod, max, min, avg or all
-    #[arg(short = 'o', long, value_name = "OP", default_value = "sum", value_parser = one_or_all::<Reduction>)]
-    op: Choice<Reduction>,
-    /// A rank, or all
-    #[arg(short = 'r', long, value_name = "RANK", default_value = "0", value_parser = roots)]
-    root: Choice<u32>,
+    pub collective: Collective,
+    #[command(flatten)]
+    pub flags: Flags,
+    /// The program of nccl-tests under whose name fabcheck was started.
+    #[arg(skip)]
+    pub program: Option<String>,
+}
+
+#[derive(clap::Args)]
+pub struct Flags {
     /// How the ranks are divided among processes
     #[arg(long, default_value = "single-process")]
     layout: Layout,
@@ -70,99 +44,59 @@ pub struct Args {
     #[command(flatten)]
     live: LiveFlags,
     #[command(flatten)]
+    sweep: SweepFlags,
+    #[command(flatten)]
     join: JoinFlags,
 }
 
-#[derive(Clone)]
-struct Choice<T>(Vec<T>);
-
-pub fn run(args: Args) -> Result<Exit> {
-    let Some(launch) = args.join.launch()?.filter(|launch| launch.tasks > 1) else {
-        return args.live.examine(Command::Nccl, args.request()?, false);
+pub fn run(Args { collective, mut flags, program }: Args) -> Result<Exit> {
+    if program.is_some() {
+        // nccl-tests takes one GPU, busy or not, for as long as the sweep lasts.
+        flags.sweep.ngpus.get_or_insert(1);
+        flags.live.timeout = Some(LONGEST_TIME.as_secs_f64());
+        flags.force = true;
+    }
+    if flags.sweep.stall_seconds > 0 {
+        flags.live.stall = flags.sweep.stall_seconds.into();
+    }
+    let request = flags.request(collective, program.clone())?;
+    let launch = flags.join.launch(flags.live.timeout, program.is_some())?.filter(|launch| launch.tasks > 1);
+    if let Some(path) = flags.sweep.output_file.take().filter(|_| launch.as_ref().is_none_or(|it| it.rank == 0)) {
+        let is_json = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("json"));
+        ensure!(is_json, "-J {}: the name must end in .json", path.display());
+        check_writable(&path)?;
+        flags.live.sweep_json = Some(path);
+    }
+    let Some(launch) = launch else {
+        let is_split = request.sweep.as_ref().is_some_and(|asked| asked.split.is_some());
+        let has_one_process = flags.layout == Layout::SingleProcess;
+        ensure!(
+            !is_split || has_one_process,
+            "NCCL_TESTS_SPLIT and NCCL_TESTS_SPLIT_MASK need a launcher's tasks to split"
+        );
+        return flags.live.examine(Command::Nccl, request, false);
     };
-    ensure!(args.vary.is_empty(), "--vary works on one node only: run it without a launcher");
+    ensure!(flags.vary.is_empty(), "--vary works on one node only: run it without a launcher");
     let task = LaunchedTask { command: Command::Nccl, launch, keeps_a_bundle: false, bad_nodes: None };
-    task.run(&args.live, &args.join, args.request()?)
+    task.run(&flags.live, &flags.join, request, 0.0)
 }
 
-impl Args {
-    fn request(&self) -> Result<Request> {
+impl Flags {
+    fn request(&self, collective: Collective, program: Option<String>) -> Result<Request> {
         for Variation { name, values } in &self.vary {
             ensure!(
                 !values.iter().any(|value| crate::parse::settings::looks_secret(name, value)),
                 "--vary {name}: this looks like a secret, and the values would stand in the report and the bundle"
             );
         }
-        let (sweeps, vary) = (self.sweeps()?, self.vary.clone());
-        let sweep = SweepRequest { sweeps, layout: self.layout, gpu_count: self.ngpus, vary };
+        let Self { layout, force, ranks_per_gpu, .. } = *self;
+        let asked = self.sweep.request(collective, ranks_per_gpu.unwrap_or(1))?;
+        let mut asked = SweepRequest { layout, vary: self.vary.clone(), program, ..asked };
+        nccl_tests::apply(&job::environment(), &mut asked)?;
         let (skipped, stages) = [Stage::Nccl, Stage::Isolate]
             .into_iter()
             .partition(|&stage| stage == Stage::Isolate && self.skip.is_some());
-        let Self { force, ranks_per_gpu, .. } = *self;
-        Ok(Request { stages, skipped, sweep: Some(sweep), force, ranks_per_gpu, ..Request::default() })
-    }
-
-    fn sweeps(&self) -> Result<Vec<Sweep>> {
-        let (sizes_bytes, collective) = (self.sizes()?, self.collective);
-        let reductions = if collective.reduces() { &self.op.0[..] } else { &[Reduction::None] };
-        let roots = if collective.has_root() { self.root.0.iter().copied().map(Some).collect() } else { vec![None] };
-        let sweep = |(&data_type, &reduction, root)| Sweep {
-            operation: Operation { collective, data_type, reduction, root },
-            sizes_bytes: sizes_bytes.clone(),
-            warmups: self.warmup_iters,
-            iterations: self.iters,
-            checks: self.check,
-            in_place: true,
-        };
-        Ok(iproduct!(&self.datatype.0, reductions, roots).map(sweep).collect())
-    }
-
-    fn sizes(&self) -> Result<Vec<u64>> {
-        let (first, last) = (self.minbytes, self.maxbytes.unwrap_or(self.minbytes.max(32 << 20)));
-        ensure!(first <= last, "-b {first} is larger than -e {last}");
-        let next = |&size: &u64| {
-            if self.stepfactor > 1 { size.checked_mul(self.stepfactor) } else { size.checked_add(self.stepbytes) }
-        };
-        let grows = first == last || next(&first) != Some(first);
-        ensure!(grows, "the sizes never grow from -b {first}: give a larger -b, -i or -f");
-        let sizes = std::iter::successors(Some(first), |size| next(size).filter(|next| next > size && *next <= last))
-            .take(MAX_SIZES + 1)
-            .collect_vec();
-        let fits = sizes.len() <= MAX_SIZES;
-        ensure!(fits, "the sweep is over the limit of {MAX_SIZES} sizes: give a larger -i, or -f 2");
-        Ok(sizes)
-    }
-}
-
-fn size(text: &str) -> Result<u64, String> {
-    let (number, suffix) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
-    let shift = match suffix.to_ascii_lowercase().trim_end_matches('b').trim_end_matches('i') {
-        "" => Some(0),
-        "k" => Some(10),
-        "m" => Some(20),
-        "g" => Some(30),
-        _ => None,
-    };
-    let bytes = number.trim().parse::<f64>().ok().zip(shift).map(|(number, shift)| number * f64::from(1u32 << shift));
-    let bytes = bytes.filter(|bytes| (0.0..=2f64.powi(50)).contains(bytes));
-    bytes.map(|bytes| bytes as u64).ok_or("expected a size such as 8, 64K, 32M or 1G".into())
-}
-
-fn one_or_all<T: ValueEnum>(text: &str) -> Result<Choice<T>, String> {
-    if text == "all" {
-        return Ok(Choice(T::value_variants().into()));
-    }
-    let names = || {
-        T::value_variants().iter().filter_map(T::to_possible_value).map(|value| value.get_name().to_owned()).join(", ")
-    };
-    T::from_str(text, true).map(|one| Choice(vec![one])).map_err(|_| format!("expected {} or all", names()))
-}
-
-fn roots(text: &str) -> Result<Choice<u32>, String> {
-    if text == "all" {
-        Ok(Choice((0..MAX_ROOTS).collect()))
-    } else {
-        text.parse().map(|root| Choice(vec![root])).map_err(|_| "expected a rank or all".into())
+        Ok(Request { stages, skipped, sweep: Some(asked), force, ranks_per_gpu, ..Request::default() })
     }
 }
 
@@ -175,21 +109,4 @@ fn variation(text: &str) -> Result<Variation, String> {
         return Err("a value is empty or holds a control character".into());
     }
     Ok(Variation { name: name.into(), values: values.split(',').unique().map(String::from).collect() })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn sizes_are_read_as_nccl_tests_reads_them() {
-        for (text, bytes) in
-            [("8", 8), ("64k", 64 << 10), ("32m", 32 << 20), ("1.5G", 3 << 29), ("2GiB", 2 << 30), ("4MB", 4 << 20)]
-        {
-            assert_eq!(size(text), Ok(bytes));
-        }
-        for text in ["", "G", "-1", "8X", "1e99", "nan"] {
-            assert!(size(text).is_err(), "{text}");
-        }
-    }
 }

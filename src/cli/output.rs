@@ -30,7 +30,9 @@ pub struct OutputFlags {
 }
 
 pub struct Output {
-    format: Format,
+    pub format: Format,
+    /// A sweep's title and rows were printed while it ran.
+    pub has_printed_rows: bool,
     files: Vec<(PathBuf, Format)>,
     /// The default bundle's name, less its extension, until a free one has been taken.
     default_stem: Option<String>,
@@ -58,7 +60,14 @@ impl OutputFlags {
             Ok((path.clone(), format))
         };
         let files = self.out.iter().map(file).collect::<Result<_>>()?;
-        Ok(Output { format: self.format, files, default_stem: None, made_default: false, displaced: None })
+        Ok(Output {
+            format: self.format,
+            has_printed_rows: false,
+            files,
+            default_stem: None,
+            made_default: false,
+            displaced: None,
+        })
     }
 }
 
@@ -110,7 +119,11 @@ impl Output {
         if let Some(stem) = self.default_stem.take() {
             let hint =
                 "cannot write a bundle in the current folder: name another place with --out, or pass --no-bundle";
-            self.files.push((write_under_a_free_name(&stem, json.as_bytes()).context(hint)?, Format::Json));
+            let names = [format!("{stem}.json")].into_iter().chain((2..).map(|number| format!("{stem}-{number}.json")));
+            self.files.push((
+                write_under_a_free_name(names.map(PathBuf::from), json.as_bytes()).context(hint)?,
+                Format::Json,
+            ));
             self.made_default = true;
             return Ok(());
         }
@@ -128,7 +141,8 @@ impl Output {
         let others = self.files.iter().filter(|(_, format)| *format != Format::Json);
         let written = others.map(|(path, format)| write_atomically(path, render(*format).as_bytes())).collect_vec();
         // The verdict is printed even if the disk is full.
-        print(&render(self.format))?;
+        let rest = self.has_printed_rows.then(|| report::text::after_the_rows(bundle, saved_as.as_deref()));
+        print(&rest.unwrap_or_else(|| render(self.format)))?;
         saved.and(written.into_iter().collect()).map(|()| bundle.verdict.status.into())
     }
 }
@@ -147,10 +161,15 @@ fn format_of(path: &Path) -> Result<Format> {
 
 /// Strips colour where it is unwanted. A reader that has gone away is no error.
 pub fn print(text: &str) -> Result<()> {
+    print_to_a_reader(text).map(drop)
+}
+
+/// Also says whether the reader was still there.
+pub fn print_to_a_reader(text: &str) -> Result<bool> {
     let mut stdout = anstream::stdout().lock();
     match watchdog::writing(|| stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush())) {
         Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error).context("cannot write to standard output"),
-        _ => Ok(()),
+        other => Ok(other.is_ok()),
     }
 }
 

@@ -25,6 +25,9 @@ pub struct StageFlags {
     skip: Vec<Stage>,
     #[command(flatten)]
     soak: SoakFlags,
+    /// Also check each of NCCL's algorithms, registered and symmetric buffers, and CUDA graphs
+    #[arg(long)]
+    all_paths: bool,
     /// Test GPUs that another process is using. Their memory is not tested
     #[arg(long)]
     force: bool,
@@ -47,14 +50,18 @@ impl StageFlags {
     pub fn request(&self) -> Result<Request> {
         let (skipped, stages): (Vec<_>, Vec<_>) =
             Stage::value_variants().iter().copied().partition(|stage| self.skip.contains(stage));
-        let Self { soak: SoakFlags { soak: soak_s, pulse }, force, ranks_per_gpu, .. } = *self;
+        let Self { soak: SoakFlags { soak: soak_s, pulse }, all_paths, force, ranks_per_gpu, .. } = *self;
         let [loads, copies] = [Stage::Gpu, Stage::P2p].map(|stage| stages.contains(&stage));
         ensure!(
             soak_s.is_none() || loads || copies,
             "--soak needs the gpu stage or the p2p stage, and --skip leaves out both"
         );
         ensure!(!pulse || loads, "--pulse needs the gpu stage, which --skip gpu leaves out");
-        Ok(Request { stages, skipped, soak_s, pulse, force, ranks_per_gpu, ..Request::default() })
+        ensure!(
+            !all_paths || stages.contains(&Stage::Nccl),
+            "--all-paths needs the nccl stage, which --skip nccl leaves out"
+        );
+        Ok(Request { stages, skipped, soak_s, pulse, all_paths, force, ranks_per_gpu, ..Request::default() })
     }
 }
 

@@ -56,7 +56,7 @@ fn watch(started: Instant) {
                 let _ = std::thread::Builder::new().spawn(move || eprintln!("fabcheck: gave up on reading {what}"));
                 std::thread::sleep(TICK / 2);
             }
-            exit_now(state.exit as i32);
+            exit_now(state.exit.code().into());
         }
     }
 }

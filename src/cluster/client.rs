@@ -106,10 +106,13 @@ impl Client {
     }
 }
 
-fn connect(leader: &(String, u16)) -> std::io::Result<TcpStream> {
+/// A host may be given as several addresses, with commas between them.
+fn connect((hosts, port): &(String, u16)) -> std::io::Result<TcpStream> {
     let mut last = Err(std::io::Error::other("the name has no address"));
-    for address in leader.to_socket_addrs()? {
-        last = last.or_else(|_| TcpStream::connect_timeout(&address, ATTEMPT_TIME));
+    for host in hosts.split(',') {
+        for address in (host, *port).to_socket_addrs()? {
+            last = last.or_else(|_| TcpStream::connect_timeout(&address, ATTEMPT_TIME));
+        }
     }
     last
 }

@@ -7,8 +7,8 @@ use itertools::Itertools;
 use super::link::MAX_MESSAGE_BYTES;
 use crate::analysis::rdma::Wires;
 use crate::model::{
-    Bundle, CheckResult, CheckStatus, Cluster, Facts, GpuState, Member, Node, Origin, Part, Presence, Request,
-    Severity, Sourced, Stage, Summary, TaskRank,
+    Bundle, CheckResult, CheckStatus, Cluster, CollectiveResult, Facts, GpuState, Member, Node, Origin, Part, Presence,
+    Purpose, Request, Severity, Sourced, Stage, Summary, TaskRank,
 };
 use crate::rules::{self, Scope};
 
@@ -144,17 +144,16 @@ impl Gathered {
         named.unique().take(MAX_IN_FULL).chain([0]).collect()
     }
 
-    /// A sweep's table is rank 0's, and as with nccl-tests it must count the wrong elements of every rank.
+    /// A sweep's table is rank 0's, and as with nccl-tests it holds the times and the wrong elements of every task.
     pub fn total_rank_zeros_rows(&mut self) {
-        let trial = self.cluster.trials.first().filter(|_| self.header.request.sweep.is_some());
-        let (Some([own, others @ ..]), Some(Some(node))) = (trial.map(|it| &it.by_member[..]), self.nodes.first_mut())
-        else {
-            return;
-        };
+        let (Some(asked), Some(Some(node))) = (&self.header.request.sweep, self.nodes.first_mut()) else { return };
+        let measured = self.cluster.trials.iter().filter(|trial| trial.purpose == Purpose::Measure);
+        let all_sent = measured.flat_map(|trial| &trial.by_member).sorted_by_key(|sent| sent.member).collect_vec();
+        let Some(own) = all_sent.first().filter(|sent| sent.member == 0) else { return };
         let rows = node.facts.collectives.iter_mut().filter(|row| row.origin == Origin::Attempt(own.attempt));
         for (index, row) in rows.enumerate() {
-            let theirs = others.iter().filter_map(|sent| sent.results.get(index)?.wrong);
-            row.wrong = row.wrong.map(|wrong| theirs.fold(wrong, u64::saturating_add));
+            let parts = all_sent.iter().filter_map(|sent| sent.results.get(index)).collect_vec();
+            row.fact = CollectiveResult::merge(&parts, asked.method.average).unwrap_or_else(|| row.fact.clone());
         }
     }
 

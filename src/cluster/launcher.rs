@@ -7,7 +7,7 @@ use std::str::FromStr;
 use anyhow::{Context, Result, ensure};
 use sha2::{Digest, Sha256};
 
-use super::{MAX_TASKS, hostlist};
+use super::{MAX_TASKS, hostlist, rank_zero};
 use crate::model::TaskRank;
 
 pub type Variables = BTreeMap<String, String>;
@@ -138,8 +138,13 @@ const BY_HAND: Launcher = Launcher { name: "no launcher", rank: "", ..KUBERNETES
 /// Launchers nest, so the innermost comes first.
 const LAUNCHERS: [&Launcher; 7] = [&TORCHRUN, &OPEN_MPI, &PALS, &MPICH, &SLURM, &OTHER_PMI, &KUBERNETES];
 
-/// `None` if nothing says that this process is one of a job.
-pub fn detect(variables: &Variables, overrides: &Overrides) -> Result<Option<Launch>> {
+/// `None` if nothing says that this process is one of a job. `ask` is called with this task's rank if no variable names
+/// rank 0's host.
+pub fn detect(
+    variables: &Variables,
+    overrides: &Overrides,
+    ask: impl FnOnce(TaskRank) -> Option<String>,
+) -> Result<Option<Launch>> {
     let get = |name: &str| variables.get(name).map(|value| value.trim()).filter(|value| !value.is_empty());
     let number = |name: &str| -> Result<Option<usize>> {
         get(name).map(|value| value.parse().with_context(|| format!("{name}={value} is not a number"))).transpose()
@@ -186,7 +191,9 @@ pub fn detect(variables: &Variables, overrides: &Overrides) -> Result<Option<Lau
         hosts.clear();
     }
     let host = overrides.leader.as_ref().map(|leader| leader.host.clone()).or(leader);
-    let host = host.or((tasks == 1).then(|| LOOPBACK.into())).with_context(|| {
+    let is_mpi = [&OPEN_MPI, &PALS, &MPICH, &OTHER_PMI].iter().any(|it| it.name == name) && overrides.rank.is_none();
+    let found = || is_mpi.then(|| ask(rank).or_else(|| rank_zero::guess(variables))).flatten();
+    let host = host.or((tasks == 1).then(|| LOOPBACK.into())).or_else(found).with_context(|| {
         format!("the address of rank 0 is not known (with {name}): pass --leader HOST:PORT, or set FABCHECK_LEADER")
     })?;
     let given = overrides.leader.as_ref().and_then(|leader| leader.port);
@@ -217,7 +224,7 @@ mod tests {
 
     fn with(variables: &str, overrides: Overrides) -> Result<Option<Launch>> {
         let pairs = variables.split_whitespace().filter_map(|pair| pair.split_once('='));
-        detect(&pairs.map(|(name, value)| (name.into(), value.into())).collect(), &overrides)
+        detect(&pairs.map(|(name, value)| (name.into(), value.into())).collect(), &overrides, |_| None)
     }
 
     fn launch(variables: &str) -> Launch {
@@ -260,7 +267,7 @@ mod tests {
     }
 
     #[test]
-    fn mpirun_across_hosts_asks_for_the_leader() {
+    fn mpirun_that_reveals_no_host_needs_a_leader() {
         let variables = format!("{SRUN} OMPI_COMM_WORLD_RANK=1 OMPI_COMM_WORLD_SIZE=2 OMPI_COMM_WORLD_LOCAL_SIZE=1");
         assert!(with(&variables, Overrides::default()).err().unwrap().to_string().contains("FABCHECK_LEADER"));
         let leader = "[fd00::1]:7000".parse().ok();

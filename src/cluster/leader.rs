@@ -8,6 +8,7 @@ use itertools::Itertools;
 use super::evidence::Gathered;
 use super::message::{Hello, Order, Report};
 use super::server::{Server, ServerEvent};
+use super::sweep::SweepRelay;
 use crate::analysis::went_wrong;
 use crate::model::{Bundle, MemberResult, Outcome, Presence, RdmaResult, TaskRank, Trial, WireTrial};
 use crate::plan::{cluster as plan, wires};
@@ -32,6 +33,7 @@ pub struct Leader {
     /// This round's groups, each with the members that have yet to send their part.
     open: BTreeMap<u64, BTreeSet<TaskRank>>,
     abandoned: BTreeSet<u64>,
+    relay: SweepRelay,
     doing: &'static str,
 }
 
@@ -39,7 +41,8 @@ impl Leader {
     pub fn new(server: Server, gathered: Gathered, join_by: Instant, deadline: Instant) -> Self {
         let (awaited, turns, open, abandoned) = Default::default();
         let end_by = deadline + Duration::from_secs(1) + LAST_WORDS;
-        Self { server, gathered, join_by, end_by, awaited, turns, open, abandoned, doing: "its own run" }
+        let relay = SweepRelay::new(gathered.request(), gathered.nodes.len());
+        Self { server, gathered, join_by, end_by, awaited, turns, open, abandoned, relay, doing: "its own run" }
     }
 
     /// Gives the unjudged bundle, and the server through which the members await the verdict.
@@ -118,11 +121,14 @@ impl Leader {
     }
 
     fn start_round(&mut self, trials: Vec<Trial>) {
+        if self.gathered.request().sweep.is_some() && self.gathered.cluster.trials.is_empty() {
+            self.server.send(0, &self.relay.ranks());
+        }
+        let places = plan::assignments(self.gathered.request(), &self.gathered.cluster, &trials);
         let cluster = &mut self.gathered.cluster;
         let groups = cluster.trials.len() as u64..;
         self.open = groups.zip(&trials).map(|(group, it)| (group, it.members.iter().copied().collect())).collect();
         tracing::debug!("round {}: {} trials of kind {:?}", trials[0].round, trials.len(), trials[0].kind);
-        let places = plan::assignments(cluster, &trials);
         cluster.trials.extend(trials);
         for (member, places) in places {
             self.ask(member, &Order::Round(places));
@@ -197,9 +203,15 @@ impl Leader {
                 let order = Order::UniqueId { group, id };
                 others.into_iter().filter(|&other| other != member).for_each(|other| self.server.send(other, &order));
             }
-            Report::Examined { node, profile } => {
+            Report::Row(row) => self.relay.add(member, *row).iter().for_each(|whole| self.server.send(0, whole)),
+            Report::Ready if self.relay.note_ready(member) => {
+                (0..self.gathered.nodes.len()).for_each(|task| self.server.send(task, &Order::Go));
+            }
+            Report::Ready => {}
+            Report::Examined { node, profile, ranks } => {
                 self.gathered.nodes[member] = Some(*node);
-                self.gathered.cluster.members[member].profile = profile;
+                self.gathered.cluster.members[member].profile = *profile;
+                self.relay.place(member, ranks);
                 self.end_turn(member);
                 self.answered(member);
             }
@@ -261,7 +273,10 @@ impl Leader {
     }
 
     fn abandon(&mut self, group: u64) {
-        if self.abandoned.insert(group) {
+        // The groups of a sweep wait for each other.
+        let is_sweep = self.gathered.request().sweep.is_some();
+        let groups = if is_sweep { self.open.keys().copied().collect() } else { vec![group] };
+        for group in groups.into_iter().filter(|&group| self.abandoned.insert(group)) {
             for &member in self.open.get(&group).into_iter().flatten() {
                 self.server.send(member, &Order::Abandon { group });
             }

@@ -1,24 +1,29 @@
 //! Carries out the leader's orders on this node.
 
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use itertools::Itertools;
 
 use super::client::Client;
 use super::evidence::{MAX_IN_FULL, to_send};
 use super::launcher::Launch;
 use super::mailbox::Mailbox;
 use super::message::{Order, Report};
-use crate::model::{Ending, MemberResult, Node, Origin};
+use crate::analysis::sweep;
+use crate::model::{Ending, MemberResult, Node, Origin, Port, RankDevice, counter};
 use crate::plan;
 use crate::plan::cluster::RankAssignment;
 use crate::plan::offer::Offer;
 use crate::plan::wires::WireAssignment;
-use crate::supervise::{Alone, Observer, Session};
+use crate::supervise::{Alone, Exchange, News, Observer, Session};
 
 const TICK: Duration = Duration::from_millis(50);
 /// How long the verdict may take after a signal or `--timeout`, within the two seconds that are promised.
 const LAST_WAIT: Duration = Duration::from_millis(1700);
+
+type Counters = BTreeMap<Port, BTreeMap<String, u64>>;
 
 pub enum Parting {
     /// The leader gave the job's exit code. Rank 0 gets none, since it has yet to give the verdict.
@@ -32,12 +37,21 @@ pub struct Member<'a, O> {
     launch: &'a Launch,
     mailbox: Mailbox,
     offer: Offer,
+    /// Rank 0 is told where the ranks of a sweep are.
+    ranks: Option<Vec<RankDevice>>,
     probed_at_the_end: bool,
 }
 
 impl<'a, O: Observer> Member<'a, O> {
     pub fn new(session: &'a mut Session<O>, launch: &'a Launch, client: Client) -> Self {
-        Self { session, launch, mailbox: Mailbox::new(client), offer: Offer::default(), probed_at_the_end: false }
+        Self {
+            session,
+            launch,
+            mailbox: Mailbox::new(client),
+            offer: Offer::default(),
+            ranks: None,
+            probed_at_the_end: false,
+        }
     }
 
     pub fn into_mailbox(self) -> Mailbox {
@@ -51,7 +65,10 @@ impl<'a, O: Observer> Member<'a, O> {
                 self.leave(ending == Ending::TimedOut);
                 leave_by = Some(self.session.supervisor.deadline().min(Instant::now()) + LAST_WAIT);
             }
-            match self.mailbox.next(TICK) {
+            let order = self.mailbox.next(TICK);
+            // The other tasks may finish a row after this one has finished them all.
+            self.mailbox.whole_rows().into_iter().for_each(|row| self.session.observer.hears(News::Row(Box::new(row))));
+            match order {
                 Err(broken) => return Ok(Parting::Alone(format!("the leader was lost: {broken}"))),
                 Ok(Some(Order::Save)) => return Ok(Parting::Dismissed(None)),
                 Ok(Some(Order::Exit(code))) => return Ok(Parting::Dismissed(Some(code))),
@@ -61,7 +78,8 @@ impl<'a, O: Observer> Member<'a, O> {
                 _ if leave_by.is_some() => {}
                 Ok(Some(Order::Examine)) => self.examine().inspect_err(|_| self.leave(false))?,
                 Ok(Some(Order::Wires(places))) => self.run_wire_trials(places),
-                Ok(Some(Order::Round(places))) => self.run_trials(places),
+                Ok(Some(Order::Ranks(ranks))) => self.ranks = Some(ranks),
+                Ok(Some(Order::Round(places))) => self.run_trials(places).inspect_err(|_| self.leave(false))?,
                 Ok(Some(Order::Conclude { in_full, probe })) => self.conclude(in_full, probe),
                 Ok(_) => {}
             }
@@ -82,13 +100,18 @@ impl<'a, O: Observer> Member<'a, O> {
             self.session.examine()?;
         } else {
             while let Some(round) = plan::inventory::next(&self.session.bundle.request, self.node()) {
-                self.session.run_round(round, &mut Alone);
+                self.session.run_round(round, &mut Alone::default());
             }
             self.session.bundle.nodes[0].ending = self.session.supervisor.ending().or(Some(Ending::Finished));
         }
         self.session.free_the_gpus();
         self.offer = Offer::new(&self.session.bundle.request, self.node(), self.launch.local_rank)?;
-        self.mailbox.send(&Report::Examined { node: self.evidence(false), profile: self.offer.profile.clone() });
+        let ranks = self.session.bundle.request.sweep.iter().flat_map(|asked| {
+            let own = sweep::rank_devices(self.node(), &self.offer.gpus, std::process::id()).into_iter();
+            own.map(|device| RankDevice { group: asked.group_of(self.launch.rank), ..device })
+        });
+        let (node, profile) = (self.evidence(false), Box::new(self.offer.profile.clone()));
+        self.mailbox.send(&Report::Examined { node, profile, ranks: ranks.collect() });
         Ok(())
     }
 
@@ -105,16 +128,47 @@ impl<'a, O: Observer> Member<'a, O> {
         self.mailbox.send(&Report::WireResults(sent.collect()));
     }
 
-    fn run_trials(&mut self, places: Vec<RankAssignment>) {
-        let first = self.node().attempts.len();
-        let round = places.into_iter().map(|place| self.offer.task(place, &self.session.bundle.request, self.node()));
-        self.session.run_round(round.collect(), &mut self.mailbox);
-        let all_sent = take_results(&mut self.session.bundle.nodes[0], first);
+    fn run_trials(&mut self, places: Vec<RankAssignment>) -> Result<()> {
+        let soaked =
+            places.iter().filter(|place| place.lane.soak).map(|it| (it.span.group, it.lane.rail)).collect_vec();
+        let before = (!soaked.is_empty()).then(|| self.read_counters());
+        let (first, request) = (self.node().attempts.len(), &self.session.bundle.request);
+        let round: Vec<_> =
+            places.into_iter().map(|place| self.offer.task(place, request, self.node())).try_collect()?;
+        if round.iter().any(|task| task.users_sweep(request).is_some()) {
+            self.session.observer.sweep_starts(&self.session.bundle, self.ranks.take());
+        }
+        self.session.run_round(round, &mut self.mailbox);
+        let mut all_sent = take_results(&mut self.session.bundle.nodes[0], first);
+        let canaries = plan::canaries(self.node(), &self.offer.gpus);
+        if let Some(before) = before.filter(|_| canaries.is_none()) {
+            let after = self.read_counters();
+            for ((_, sent), (_, rail)) in all_sent.iter_mut().zip(soaked) {
+                sent.counter_rises = self.losses(rail, &before, &after);
+            }
+        }
         // The results go first, since they free the members that still wait for this one.
         self.mailbox.send(&Report::Results(all_sent));
-        if let Some(canaries) = plan::canaries(self.node(), &self.offer.gpus) {
-            self.session.run_round(canaries, &mut Alone);
-        }
+        canaries.into_iter().for_each(|round| self.session.run_round(round, &mut Alone::default()));
+        Ok(())
+    }
+
+    /// Probes the node, and gives each port's counters.
+    fn read_counters(&mut self) -> Counters {
+        plan::last_probe(self.node())
+            .into_iter()
+            .for_each(|round| self.session.run_round(round, &mut Alone::default()));
+        self.node().facts.nics.iter().map(|nic| (nic.id(), nic.counters.clone())).collect()
+    }
+
+    /// How far the counters of resent packets rose on one rail's ports, or on all.
+    fn losses(&self, only: Option<usize>, before: &Counters, after: &Counters) -> BTreeMap<String, u64> {
+        let rails = self.offer.profile.rails.iter().enumerate().filter(|(index, _)| only.is_none_or(|it| it == *index));
+        let ports =
+            rails.flat_map(|(_, rail)| &rail.ports).map(|(name, port)| Port { name: name.clone(), port: *port });
+        let rises = ports.filter_map(|port| Some(counter::rises(before.get(&port)?, after.get(&port)?))).flatten();
+        let losses = rises.filter(|(name, _)| counter::PORT_LOSS.contains(name));
+        losses.map(|(name, rise)| (name.to_owned(), rise)).into_grouping_map().sum().into_iter().collect()
     }
 
     /// The last probe shows what the traffic between nodes did to the ports' counters and the kernel log.
@@ -125,7 +179,7 @@ impl<'a, O: Observer> Member<'a, O> {
             && !std::mem::replace(&mut self.probed_at_the_end, true)
             && let Some(round) = plan::last_probe(self.node())
         {
-            self.session.run_round(round, &mut Alone);
+            self.session.run_round(round, &mut Alone::default());
         }
         self.mailbox.send(&Report::Evidence(self.evidence(in_full)));
     }
@@ -149,8 +203,9 @@ fn take_results(node: &mut Node, first: usize) -> Vec<(u64, MemberResult)> {
         let log_events = facts.log_events.extract_if(.., |it| it.origin == origin).map(|it| it.fact);
         let log_events = log_events.filter(|event| event.rule.is_some()).collect();
         let (outcome, transport) = (attempt.outcome.clone(), transport.unwrap_or_default());
-        all_sent
-            .push((span.group, MemberResult { member: 0, attempt: index, outcome, results, transport, log_events }));
+        let counter_rises = BTreeMap::new();
+        let sent = MemberResult { member: 0, attempt: index, outcome, results, transport, log_events, counter_rises };
+        all_sent.push((span.group, sent));
     }
     all_sent
 }

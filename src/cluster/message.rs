@@ -3,7 +3,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Command, MemberResult, Node, Outcome, Profile, RdmaResult, TaskRank};
+use crate::model::{Command, MemberResult, Node, Outcome, Profile, RankDevice, RdmaResult, Row, TaskRank};
 use crate::plan::cluster::RankAssignment;
 use crate::plan::wires::WireAssignment;
 
@@ -33,6 +33,12 @@ pub enum Order {
         group: u64,
         id: Vec<u8>,
     },
+    /// To rank 0 only: where the ranks of the user's sweep are.
+    Ranks(Vec<RankDevice>),
+    /// To rank 0 only: a row of that sweep, from all tasks.
+    Row(Box<Row>),
+    /// All tasks are ready for the next row.
+    Go,
     /// Another member of the group has failed or gone.
     Abandon {
         group: u64,
@@ -52,8 +58,12 @@ pub enum Order {
 pub enum Report {
     Examined {
         node: Box<Node>,
-        profile: Profile,
+        profile: Box<Profile>,
+        /// Those of a sweep.
+        ranks: Vec<RankDevice>,
     },
+    Row(Box<Row>),
+    Ready,
     UniqueId {
         group: u64,
         id: Vec<u8>,

@@ -10,6 +10,8 @@ mod link;
 mod mailbox;
 pub(crate) mod member;
 pub(crate) mod message;
+pub(crate) mod rank_zero;
 pub(crate) mod server;
+mod sweep;
 
 pub const MAX_TASKS: usize = 65_536;

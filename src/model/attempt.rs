@@ -22,6 +22,8 @@ pub enum Purpose {
     Vary,
     /// Keep the links loaded.
     Sustain,
+    /// Check one of the paths of `--all-paths`.
+    Path,
     #[serde(other)]
     Unknown,
 }
@@ -29,7 +31,7 @@ pub enum Purpose {
 impl Purpose {
     /// Whether the attempt tests the machine as its user has it, and does not just look into another attempt.
     pub fn is_first_hand(self) -> bool {
-        matches!(self, Self::Measure | Self::Retest | Self::Sustain)
+        matches!(self, Self::Measure | Self::Retest | Self::Sustain | Self::Path)
     }
 }
 
@@ -125,6 +127,12 @@ impl Outcome {
             || self.error().is_some_and(VendorError::lacks_jit)
     }
 
+    /// NCCL has no such algorithm for these ranks. It says so from 2.24 on, where it used to take the ring.
+    /// Releases differ in the case of the first letter.
+    pub fn lacks_the_algorithm(&self) -> bool {
+        self.error().is_some_and(|error| error.message.to_ascii_lowercase().contains("no algorithm/protocol available"))
+    }
+
     pub fn error(&self) -> Option<&VendorError> {
         match self {
             Self::Failed { error, .. } => Some(error),
@@ -194,7 +202,8 @@ impl Attempt {
 
     /// Whether it tested this node alone, under the user's own settings.
     pub fn is_first_hand(&self) -> bool {
-        self.purpose.is_first_hand() && !self.job.spans_nodes()
+        let is_refused = self.purpose == Purpose::Path && self.outcome.lacks_the_algorithm();
+        self.purpose.is_first_hand() && !self.job.spans_nodes() && !is_refused
     }
 
     /// The one GPU that the first probe was asking about when it hung.

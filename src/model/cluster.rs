@@ -24,9 +24,14 @@ pub struct Cluster {
 }
 
 impl Trial {
-    /// How many ranks the member brings. A trial of one rail takes one GPU of each.
+    /// NCCL does not offer the trial's path on its ranks.
+    pub fn is_refused(&self) -> bool {
+        self.lane.path.is_some() && self.by_member.iter().any(|sent| sent.outcome.lacks_the_algorithm())
+    }
+
+    /// How many ranks the member brings.
     pub fn ranks_of(&self, member: &Member) -> u32 {
-        if self.rail.is_some() { 1 } else { member.profile.ranks }
+        if self.lane.takes_one_gpu() { 1 } else { member.profile.ranks }
     }
 }
 
@@ -97,6 +102,12 @@ pub struct Profile {
     pub ranks: u32,
     /// The UUID of each rank's GPU.
     pub gpus: Vec<String>,
+    /// Those GPUs by their indices.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub indices: Vec<GpuIndex>,
+    /// Its NVLink domain and its clique there, if NVLink joins it to other nodes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub clique: Option<(String, u32)>,
     /// The largest message that fits in their memory.
     pub largest_bytes: u64,
     pub rails: Vec<Rail>,
@@ -150,8 +161,40 @@ pub enum TrialKind {
     Pair,
     /// A pair, on one rail only.
     Rail,
+    /// A pair in one NVLink domain, with one GPU of each.
+    Gpu,
+    /// A pair or three members, on one rail for the length of a soak.
+    Soak,
+    /// All the members that are fit, on one path of `--all-paths`.
+    Path,
     #[serde(other)]
     Unknown,
+}
+
+/// The part of each member that a trial uses, and how. By default that is all of its GPUs, as NCCL sees fit. Doing well in
+/// one lane clears a member in no other.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Lane {
+    /// An index into each member's rails.
+    pub rail: Option<usize>,
+    /// An index into each member's GPUs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gpu: Option<usize>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub soak: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub path: Option<NcclPath>,
+}
+
+impl Lane {
+    pub fn takes_one_gpu(self) -> bool {
+        self.rail.is_some() || self.gpu.is_some()
+    }
+
+    pub fn is_default(self) -> bool {
+        self == Self::default()
+    }
 }
 
 /// One communicator that spans members.
@@ -162,8 +205,8 @@ pub struct Trial {
     pub round: u32,
     pub kind: TrialKind,
     pub purpose: Purpose,
-    /// An index into each member's rails.
-    pub rail: Option<usize>,
+    #[serde(flatten)]
+    pub lane: Lane,
     /// In rank order.
     pub members: Vec<TaskRank>,
     /// One from each member that lived to send it.
@@ -185,6 +228,9 @@ pub struct MemberResult {
     pub transport: Transport,
     #[serde(rename = "signs", default, skip_serializing_if = "Vec::is_empty")]
     pub log_events: Vec<LogEvent>,
+    /// How far the error counters of the trial's ports rose over a soak.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub counter_rises: BTreeMap<String, u64>,
 }
 
 /// Stands for the evidence that a node of a large cluster did not send: how it judged itself.

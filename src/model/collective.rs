@@ -1,7 +1,5 @@
 //! NCCL collectives, in nccl-tests' terms.
 
-use std::collections::BTreeSet;
-
 use clap::ValueEnum;
 
 use super::*;
@@ -22,6 +20,8 @@ pub enum Collective {
     Sendrecv,
     Gather,
     Scatter,
+    Hypercube,
+    Alltoallv,
     #[serde(other)]
     #[value(skip)]
     Unknown,
@@ -33,23 +33,23 @@ impl Collective {
         let others = f64::from(ranks.saturating_sub(1)) / f64::from(ranks.max(1));
         match self {
             Self::AllReduce => 2.0 * others,
-            _ if self.is_split() => others,
+            _ if self.is_split() && self != Self::Hypercube => others,
             _ => 1.0,
         }
     }
 
     /// Whether the size is divided into one piece for each rank.
     fn is_split(self) -> bool {
-        matches!(self, Self::AllGather | Self::ReduceScatter | Self::Alltoall | Self::Gather | Self::Scatter)
+        self.pieces(2) != (1, 1)
     }
 
     /// How many pieces one rank sends and receives.
     pub fn pieces(self, ranks: u32) -> (u64, u64) {
         let all = u64::from(ranks);
         match self {
-            Self::AllGather | Self::Gather => (1, all),
+            Self::AllGather | Self::Gather | Self::Hypercube => (1, all),
             Self::ReduceScatter | Self::Scatter => (all, 1),
-            Self::Alltoall => (all, all),
+            Self::Alltoall | Self::Alltoallv => (all, all),
             _ => (1, 1),
         }
     }
@@ -64,7 +64,7 @@ impl Collective {
             Self::Alltoall => "ncclAlltoAll",
             Self::Gather => "ncclGather",
             Self::Scatter => "ncclScatter",
-            Self::Sendrecv | Self::Unknown => "ncclSend/ncclRecv",
+            Self::Sendrecv | Self::Hypercube | Self::Alltoallv | Self::Unknown => "ncclSend/ncclRecv",
         }
     }
 
@@ -73,7 +73,7 @@ impl Collective {
     }
 
     pub fn is_pairwise(self) -> bool {
-        matches!(self, Self::Alltoall | Self::Sendrecv)
+        matches!(self, Self::Alltoall | Self::Sendrecv | Self::Hypercube | Self::Alltoallv)
     }
 
     pub fn has_root(self) -> bool {
@@ -184,6 +184,7 @@ pub struct Sweep {
     pub operation: Operation,
     pub sizes_bytes: Vec<u64>,
     pub warmups: u32,
+    /// The timed calls. With 0 there are none, and the time is that of the checked calls.
     pub iterations: u32,
     /// Further calls on fresh data, whose results are checked.
     pub checks: u32,
@@ -192,10 +193,24 @@ pub struct Sweep {
 }
 
 impl Sweep {
+    /// An all_reduce of this size measures the latency between nodes.
+    pub const LATENCY_BYTES: u64 = 8;
+
     /// The plain operation out of place, with one warm-up and one check.
     pub fn checked(collective: Collective, sizes_bytes: Vec<u64>, iterations: u32) -> Self {
         let operation = Operation::plain(collective);
         Self { operation, sizes_bytes, warmups: 1, iterations, checks: 1, in_place: false }
+    }
+
+    /// The plain operation out of place, with so many checked calls at each size and no others.
+    pub fn only_checked(collective: Collective, sizes_bytes: Vec<u64>, checks: u32) -> Self {
+        Self { checks, ..Self::checked(collective, sizes_bytes, 0) }
+    }
+
+    /// Each size, and whether it is in place, in the order in which they run.
+    pub fn rows(&self) -> impl Iterator<Item = (u64, bool)> + Clone {
+        let placements = [false, true].into_iter().take(1 + usize::from(self.in_place));
+        self.sizes_bytes.iter().copied().cartesian_product(placements)
     }
 }
 
@@ -220,54 +235,93 @@ pub struct CollectiveResult {
     /// The first of them.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub corruption: Option<Corruption>,
+    /// How many calls were checked, each on fresh values. Older bundles do not say.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub checked_calls: Option<u64>,
+    /// What the host took to enqueue one call, if that was asked for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cpu_time_us: Option<f64>,
+    /// The time of a call in each iteration on the slowest rank, if that was asked for.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub iterations_us: Vec<f64>,
+    /// The bus bandwidth over the course of a soak.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub samples_gbps: Vec<f64>,
 }
 
 impl CollectiveResult {
     /// Sets the time, and the bandwidths that follow from it.
     pub fn set_time(&mut self, time_us: f64) {
-        let algbw = self.bytes as f64 / time_us / 1e3;
-        let busbw = algbw * self.operation.collective.bus_factor(self.ranks.unwrap_or(1));
+        let (collective, ranks) = (self.operation.collective, self.ranks.unwrap_or(1));
+        // nccl-tests leaves a hypercube's own piece out.
+        let kept = if collective == Collective::Hypercube { self.bytes / u64::from(ranks.max(1)) } else { 0 };
+        let algbw = if time_us > 0.0 { (self.bytes - kept) as f64 / time_us / 1e3 } else { 0.0 };
+        let busbw = algbw * collective.bus_factor(ranks);
         [self.time_us, self.algbw_gbps, self.busbw_gbps] = [time_us, algbw, busbw].map(super::stats::rounded);
     }
-}
 
-/// What NCCL's log says that it used.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
-pub struct Transport {
-    pub nccl_version: Option<String>,
-    pub ranks: Option<u32>,
-    pub nodes: Option<u32>,
-    /// `IB`, `Socket` or a plugin's name.
-    pub network: Option<String>,
-    /// The adapters or interfaces that the network uses.
-    pub devices: BTreeSet<String>,
-    /// RDMA adapters that NCCL saw and could not open.
-    pub unusable_devices: BTreeSet<String>,
-    /// Adapters that NCCL says cannot reach GPU memory, where it names none that can.
-    pub without_gdr: BTreeSet<String>,
-    /// Connections by kind. `net_gdr` counts those of `net` that use GPUDirect RDMA.
-    pub p2p: u64,
-    pub shm: u64,
-    pub net: u64,
-    pub net_gdr: u64,
-    pub multi_node_nvlink: bool,
-    pub nvls: Option<bool>,
-    pub init_complete: bool,
-}
-
-impl Transport {
-    pub fn uses_sockets(&self) -> bool {
-        self.network.as_ref().is_some_and(|network| network.eq_ignore_ascii_case("socket"))
+    /// Joins what several threads, processes or nodes measured of one row. They are given in rank order.
+    pub fn merge(parts: &[&Self], average: Average) -> Option<Self> {
+        let mut merged = (*parts.first()?).clone();
+        merged.set_time(average.of(&parts.iter().map(|part| part.time_us).collect_vec()));
+        for part in &parts[1..] {
+            merged.add_wrong(part);
+            merged.iterations_us.iter_mut().zip(&part.iterations_us).for_each(|(own, other)| *own = own.max(*other));
+        }
+        Some(merged)
     }
 
-    /// Whether NVLink joined all of its nodes.
-    pub fn is_all_nvlink(&self) -> bool {
-        self.multi_node_nvlink && self.net == 0
+    pub fn add_wrong(&mut self, other: &Self) {
+        self.wrong = self.wrong.into_iter().chain(other.wrong).reduce(u64::saturating_add);
+        self.corruption = self.corruption.take().or_else(|| other.corruption.clone());
     }
+}
 
-    /// Whether it made RDMA connections, and none with GPUDirect.
-    pub fn stages_rdma(&self) -> bool {
-        self.net > 0 && self.net_gdr == 0 && self.network.is_some() && !self.uses_sockets()
+/// A row of a sweep as it is finished, with each process's own times of its iterations.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Row {
+    /// Counts the rows of all cycles.
+    pub serial: u64,
+    /// Its place among the rows of one cycle of the job's sweeps.
+    pub index: usize,
+    pub result: CollectiveResult,
+    pub iterations_us_by_process: Vec<Vec<f64>>,
+}
+
+/// Where a rank of a sweep runs.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct RankDevice {
+    /// The group that `NCCL_TESTS_SPLIT` puts it in.
+    pub group: u64,
+    pub pid: u32,
+    pub host: String,
+    pub ordinal: u32,
+    pub bus_id: Option<BusId>,
+    pub name: String,
+}
+
+/// The times of a row's iterations in brief, under the names and by the definitions of nccl-tests.
+#[derive(Debug, PartialEq, Serialize)]
+pub struct IterationSummary {
+    pub skipped_iterations: u32,
+    pub min_us: f64,
+    pub max_us: f64,
+    pub avg_us: f64,
+    pub p50_us: f64,
+    pub p95_us: f64,
+    pub p99_us: f64,
+    pub stdev_us: f64,
+    pub cv_pct: f64,
+}
+
+impl IterationSummary {
+    pub fn new(times_us: &[f64], skipped_iterations: u32) -> Option<Self> {
+        let sorted = times_us.iter().copied().skip(skipped_iterations as usize).sorted_by(f64::total_cmp).collect_vec();
+        let (&min_us, &max_us, count) = (sorted.first()?, sorted.last()?, sorted.len());
+        let [p95_us, p99_us] = [95, 99].map(|percent| sorted[(count * percent).div_ceil(100) - 1]);
+        let avg_us = sorted.iter().sum::<f64>() / count as f64;
+        let stdev_us = (sorted.iter().map(|time| (time - avg_us).powi(2)).sum::<f64>() / count as f64).sqrt();
+        let (p50_us, cv_pct) = (sorted[count / 2], if avg_us > 0.0 { 100.0 * stdev_us / avg_us } else { 0.0 });
+        Some(Self { skipped_iterations, min_us, max_us, avg_us, p50_us, p95_us, p99_us, stdev_us, cv_pct })
     }
 }

@@ -80,6 +80,8 @@ pub struct Soak {
     pub pulse: bool,
     pub copies: Option<CopyJob>,
     pub rdma: Option<RdmaJob>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub collectives: Option<Box<CollectiveJob>>,
 }
 
 impl Soak {
@@ -87,6 +89,8 @@ impl Soak {
     pub const SAMPLES_AT_THE_START: usize = 3;
     /// Traffic is judged by its slowest fifth, since the median would hide a link that fades.
     pub const JUDGED_QUANTILE: f64 = 0.2;
+    /// The retests of a soak across nodes run on parts that are still warm, and need not be as long.
+    pub const LONGEST_RETEST_S: f64 = 120.0;
 }
 
 /// What the SMs gave over all launches of one kernel.

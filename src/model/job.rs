@@ -95,6 +95,11 @@ impl Job {
         if let Self::Collective(job) = self { Some(job) } else { None }
     }
 
+    /// The collectives of a job that runs nothing else, or those of a soak.
+    pub fn any_collectives(&self) -> Option<&CollectiveJob> {
+        self.collective().or_else(|| self.soak()?.collectives.as_deref())
+    }
+
     pub fn soak(&self) -> Option<&Soak> {
         if let Self::Gpu(job) = self { job.soak.as_ref() } else { None }
     }
@@ -153,6 +158,14 @@ pub struct CollectiveJob {
     pub settings: BTreeMap<String, String>,
     /// Set where the communicator reaches beyond this node.
     pub span: Option<Span>,
+    #[serde(skip_serializing_if = "Method::is_usual")]
+    pub method: Method,
+    /// The path of `--all-paths` that the method and the settings are for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub path: Option<NcclPath>,
+    /// Repeat the sweeps for this long, or until a result is wrong.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sustain_s: Option<f64>,
 }
 
 impl CollectiveJob {
@@ -164,8 +177,24 @@ impl CollectiveJob {
         self.span.as_ref().map_or(self.gpus.len() as u32, |span| span.ranks)
     }
 
+    /// Within one process.
+    pub fn ranks_per_thread(&self) -> usize {
+        self.gpus.len().div_ceil(self.method.threads.max(1) as usize).max(1)
+    }
+
     pub fn shares_gpus(&self) -> bool {
         !self.gpus.iter().all_unique()
+    }
+
+    pub fn on_path(mut self, path: NcclPath) -> Self {
+        self.settings.extend(path.algorithm().map(|algorithm| ("NCCL_ALGO".into(), algorithm.into())));
+        self.sweeps.retain(|sweep| path.takes(sweep.operation.collective));
+        Self { method: path.method(), path: Some(path), ..self }
+    }
+
+    /// The settings and flags that set its results apart from those of other jobs.
+    pub fn variant(&self) -> String {
+        Some(self.describe_settings()).into_iter().filter(|text| !text.is_empty()).chain(self.method.flags()).join(" ")
     }
 
     /// `NAME=value`, or nothing.
@@ -184,4 +213,7 @@ pub struct Span {
     pub ranks: u32,
     /// The nodes' names, in rank order.
     pub nodes: Vec<String>,
+    /// Other communicators run the same sweep, and all begin each row together.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub in_step: bool,
 }

@@ -30,9 +30,67 @@ pub struct Variation {
 pub struct SweepRequest {
     pub sweeps: Vec<Sweep>,
     pub layout: Layout,
-    /// nccl-tests' `-g`: use the first so many of the chosen GPUs.
+    /// nccl-tests' `-g` times its `-t`: use the first so many of the chosen GPUs.
     pub gpu_count: Option<u32>,
     pub vary: Vec<Variation>,
+    #[serde(skip_serializing_if = "Method::is_usual")]
+    pub method: Method,
+    /// The sizes as they were asked for.
+    pub range: SizeRange,
+    /// The program of nccl-tests under whose name fabcheck was started.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub program: Option<String>,
+    /// `NCCL_TESTS_DEVICE`: each task's GPUs start at this one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub first_gpu: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub split: Option<Split>,
+    /// `NCCL_TESTS_MIN_BW`: the average bus bandwidth that the sweep should have.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub min_busbw_gbps: Option<f64>,
+}
+
+impl SweepRequest {
+    /// As in nccl-tests, the average may fall a tenth short. `None` if no floor was asked for.
+    pub fn reaches_its_floor(&self, average_gbps: f64) -> Option<bool> {
+        self.min_busbw_gbps.map(|floor| average_gbps >= 0.9 * floor)
+    }
+
+    /// nccl-tests' `-g`.
+    pub fn gpus_per_thread(&self) -> u32 {
+        self.gpu_count.unwrap_or(1).div_ceil(self.method.threads.max(1))
+    }
+
+    pub fn group_of(&self, task: TaskRank) -> u64 {
+        let task = task as u64;
+        match self.split {
+            Some(Split::And(mask)) => task & mask,
+            Some(Split::Or(mask)) => task | mask,
+            Some(Split::Mod(divisor)) => task.checked_rem(divisor).unwrap_or(0),
+            Some(Split::Div(divisor)) => task.checked_div(divisor).unwrap_or(0),
+            None => 0,
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct SizeRange {
+    pub min_bytes: u64,
+    pub max_bytes: u64,
+    pub step_bytes: u64,
+    /// Used in place of the step if it is over 1.
+    pub step_factor: u64,
+}
+
+/// `NCCL_TESTS_SPLIT`: the tasks whose ranks give the same number form a communicator of their own.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Split {
+    And(u64),
+    Or(u64),
+    Mod(u64),
+    Div(u64),
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -56,6 +114,9 @@ pub struct Request {
     /// `rdma --wire`: also send between this node's adapters.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub wire: bool,
+    /// `--all-paths`: also each of NCCL's algorithms, registered buffers and CUDA graphs.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub all_paths: bool,
     pub strict: bool,
     pub force: bool,
     pub nccl_lib: Option<String>,

@@ -15,6 +15,11 @@ impl NcclVersion {
     pub const fn new(major: u32, minor: u32, patch: u32) -> Self {
         Self { major, minor, patch }
     }
+
+    /// As `ncclGetVersion` gives it: 22803.
+    pub fn code(self) -> u64 {
+        u64::from(self.major) * 10_000 + u64::from(self.minor) * 100 + u64::from(self.patch)
+    }
 }
 
 impl fmt::Display for NcclVersion {

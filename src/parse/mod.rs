@@ -3,6 +3,7 @@
 pub(crate) mod bundle;
 pub mod input;
 pub(crate) mod nccl_log;
+pub(crate) mod nccl_tests;
 pub mod paste;
 pub mod policy;
 pub mod settings;

@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 
 use itertools::Itertools;
 
-use super::{Retests, Round, Task};
-use crate::analysis::{Assessed, Incident, Symptom, largest_fitting_bytes, suspects, unsupported, usable};
+use super::{Retests, Round, Task, sweeps};
+use crate::analysis::paths::Reach;
+use crate::analysis::{Assessed, Incident, Symptom, suspects, sweep, unsupported, usable};
 use crate::model::{
-    Attempt, Collective, CollectiveJob, GpuIndex, Job, Layout, Library, NcclVersion, Node, Origin, Purpose, Request,
-    Stage, Sweep, SweepRequest, Test,
+    Attempt, CollectiveJob, GpuIndex, Job, Layout, Library, Method, NcclPath, NcclVersion, Node, Origin, Purpose,
+    Request, Stage, Sweep, SweepRequest, Test,
 };
 
 /// These are tried one at a time, on the smallest set that fails.
@@ -22,7 +23,6 @@ pub const SETTINGS_TO_TRY: [(&str, &str); 5] = [
 /// From this release on, NCCL lets one process drive several ranks on one GPU.
 const FIRST_TO_SHARE_GPUS: NcclVersion = NcclVersion::new(2, 30, 3);
 const VARY_REPEATS: usize = 3;
-const GIB: u64 = 1 << 30;
 
 pub fn next(request: &Request, node: &Node, usable: &[GpuIndex], retests: &Retests) -> Option<Round> {
     node.facts.library(Library::NCCL)?;
@@ -32,7 +32,9 @@ pub fn next(request: &Request, node: &Node, usable: &[GpuIndex], retests: &Retes
             let job = base_job(request, node, usable)?;
             measure(request, node, &job).or_else(|| match &request.sweep {
                 Some(asked) => vary(asked, node, &job),
-                None => measure_the_rest(request, node, &job),
+                None => measure_the_rest(request, node, &job)
+                    .or_else(|| next_path(request, node))
+                    .or_else(|| soak_alone(request, node)),
             })
         })
 }
@@ -46,29 +48,47 @@ fn base_job(request: &Request, node: &Node, usable: &[GpuIndex]) -> Option<Colle
     // A part that hung a copy would hang a collective too, and teach nothing new.
     let broken = [Stage::Gpu, Stage::P2p].map(|stage| usable::broken_in(node, stage)).concat();
     let count = request.sweep.as_ref().and_then(|sweep| sweep.gpu_count).map_or(usize::MAX, |count| count as usize);
-    let gpus = usable.iter().copied().filter(|&gpu| !suspects::leave_out(&broken, gpu)).take(count).collect_vec();
-    let gpus = gpus.into_iter().flat_map(|gpu| vec![gpu; request.ranks_per_gpu.unwrap_or(1) as usize]).collect_vec();
-    let largest = largest_fitting_bytes(node, &gpus);
-    let mut sweeps = request.sweep.as_ref().map_or_else(|| standard_sweeps(&gpus), |asked| asked.sweeps.clone());
-    sweeps.iter_mut().for_each(|sweep| sweep.sizes_bytes.retain(|&bytes| bytes <= largest));
-    sweeps.retain(|sweep| {
-        !sweep.sizes_bytes.is_empty() && sweep.operation.root.is_none_or(|root| (root as usize) < gpus.len())
-    });
+    let is_sound = |gpu: &GpuIndex| usable.contains(gpu) && !suspects::leave_out(&broken, *gpu);
+    let gpus = sweep::candidates(request, node).into_iter().filter(is_sound).take(count);
+    let gpus = gpus.flat_map(|gpu| vec![gpu; request.ranks_per_gpu.unwrap_or(1) as usize]).collect_vec();
+    let (sweeps, method) = match &request.sweep {
+        Some(asked) => (asked.sweeps.clone(), asked.method.clone()),
+        None => (sweeps::on_a_node(!gpus.iter().all_unique()), Method::default()),
+    };
+    let mut sweeps = sweep::fit(request, sweeps, sweep::largest_bytes(request, node, &gpus), gpus.len() as u32);
     sweeps.retain(|sweep| unsupported(node, sweep.operation, &gpus).is_none());
-    (!gpus.is_empty() && !sweeps.is_empty()).then(|| CollectiveJob { gpus, sweeps, ..CollectiveJob::default() })
+    (!gpus.is_empty() && !sweeps.is_empty()).then(|| CollectiveJob { gpus, sweeps, method, ..CollectiveJob::default() })
 }
 
-/// Small sizes for correctness, where NCCL uses other protocols, then the three that are judged for speed.
-fn standard_sweeps(gpus: &[GpuIndex]) -> Vec<Sweep> {
-    use Collective::{AllGather, AllReduce, Alltoall, Broadcast, ReduceScatter};
-    let small = [AllReduce, AllGather, ReduceScatter, Broadcast, Alltoall].map(|collective| Sweep {
-        in_place: collective == AllReduce,
-        ..Sweep::checked(collective, vec![4 << 10, 2 << 20], 1)
-    });
-    // Ranks that take turns on one GPU would need minutes, for a figure that is never judged.
-    let large = [AllReduce, AllGather, Alltoall].map(|collective| Sweep::checked(collective, vec![GIB], 5));
-    let large = large.into_iter().filter(|_| gpus.iter().all_unique());
-    small.into_iter().chain(large).collect()
+/// The paths run once the defaults have passed, so that a failure on one is that path's. Each gets fresh processes.
+fn next_path(request: &Request, node: &Node) -> Option<Round> {
+    let reach = Reach::of_node(node).filter(|_| request.all_paths)?;
+    let is_new = |&path: &NcclPath| local_attempts(node, Purpose::Path).all(|(_, _, job)| job.path != Some(path));
+    let path = NcclPath::all().filter(is_new).find(|&path| reach.obstacle(path).is_none())?;
+    let passed = local_attempts(node, Purpose::Measure).map(|(_, _, job)| job).last()?;
+    let gpus = usable::gpus(request, node);
+    let sweeps = sweeps::checked_calls(passed.shares_gpus());
+    let sweeps = sweep::fit(request, sweeps, sweep::largest_bytes(request, node, &passed.gpus), passed.ranks());
+    let job = CollectiveJob { sweeps, ..passed.clone() }.on_path(path);
+    passed.gpus.iter().all(|gpu| gpus.contains(gpu)).then(|| vec![Task::new(Purpose::Path, Job::Collective(job))])
+}
+
+/// Without the GPU stage there is no load to run beside, so the collectives soak by themselves.
+fn soak_alone(request: &Request, node: &Node) -> Option<Round> {
+    let is_due = !request.soaks_at_full_power() && local_attempts(node, Purpose::Sustain).next().is_none();
+    let sustain_s = Some(request.soak_s.filter(|_| is_due)?);
+    let job = CollectiveJob { sustain_s, ..in_a_soak(node, &usable::gpus(request, node))? };
+    Some(vec![Task::new(Purpose::Sustain, Job::Collective(job))])
+}
+
+/// The soak's worker drives all ranks. It does so only if that has worked by itself, on GPUs that are all in the soak.
+pub fn in_a_soak(node: &Node, gpus: &[GpuIndex]) -> Option<CollectiveJob> {
+    Reach::of_node(node)?;
+    let (_, _, job) = local_attempts(node, Purpose::Measure).find(|(_, _, job)| job.layout == Layout::SingleProcess)?;
+    job.gpus
+        .iter()
+        .all(|gpu| gpus.contains(gpu))
+        .then(|| CollectiveJob { sweeps: sweeps::at_full_power(), ..job.clone() })
 }
 
 fn measure(request: &Request, node: &Node, job: &CollectiveJob) -> Option<Round> {
@@ -116,9 +136,13 @@ fn retest(node: &Node, retests: &Retests) -> Option<Round> {
     };
     let sweeps = job.sweeps.iter().filter_map(again).collect_vec();
     (!sweeps.is_empty()).then(|| {
-        let job = Job::Collective(CollectiveJob { sweeps, ..job.clone() });
+        let job = Job::Collective(CollectiveJob { sweeps, method: once(job), ..job.clone() });
         vec![Task { follows: Some(index), ..Task::new(Purpose::Retest, job) }]
     })
+}
+
+fn once(job: &CollectiveJob) -> Method {
+    Method { cycles: 1, ..job.method.clone() }
 }
 
 fn look_into(incident: &Incident, request: &Request, node: &Node) -> Option<Round> {
@@ -133,7 +157,12 @@ fn look_into(incident: &Incident, request: &Request, node: &Node) -> Option<Roun
     let search = incident.search();
     let sets = search.next();
     if !sets.is_empty() {
-        return Some(sets.into_iter().map(|gpus| rerun(Purpose::Isolate, gpus, BTreeMap::new())).collect());
+        return Some(
+            sets.into_iter().map(|gpus| rerun(Purpose::Isolate, gpus, incident.job.settings.clone())).collect(),
+        );
+    } else if incident.job.path.is_some() {
+        // NCCL's defaults are known to avoid it.
+        return None;
     }
     let is_new = |&&(name, value): &&(&str, &str)| {
         node.facts.setting(name).is_none_or(|set| set.value != value)
@@ -182,6 +211,6 @@ fn vary(asked: &SweepRequest, node: &Node, job: &CollectiveJob) -> Option<Round>
         ..sweep.clone()
     };
     let sweeps = job.sweeps.first().map(largest_only).into_iter().collect();
-    let job = CollectiveJob { sweeps, settings, layout: measured.layout, ..job.clone() };
+    let job = CollectiveJob { sweeps, settings, layout: measured.layout, method: once(job), ..job.clone() };
     Some(vec![Task::new(Purpose::Vary, Job::Collective(job))])
 }

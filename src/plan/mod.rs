@@ -11,6 +11,7 @@ mod pairing;
 mod rdma;
 mod retests;
 mod soak;
+mod sweeps;
 pub(crate) mod wires;
 
 use std::collections::BTreeSet;
@@ -20,7 +21,9 @@ use itertools::Itertools;
 use retests::Retests;
 
 use crate::analysis::{Hop, usable};
-use crate::model::{Attempt, Bundle, GpuIndex, Job, Layout, Moment, Node, Outcome, Purpose, Stage};
+use crate::model::{
+    Attempt, Bundle, CollectiveJob, GpuIndex, Job, Layout, Moment, Node, Outcome, Purpose, Request, Stage,
+};
 
 /// Each broken attempt costs a stall and a round of canaries.
 const MAX_BROKEN_ATTEMPTS: usize = 4;
@@ -54,6 +57,11 @@ impl Task {
             }
             Job::Probe { .. } | Job::Unknown => false,
         }
+    }
+
+    /// Its job, if that is the first run of the sweep that the user asked for.
+    pub fn users_sweep(&self, request: &Request) -> Option<&CollectiveJob> {
+        self.job.collective().filter(|_| request.sweep.is_some() && self.purpose == Purpose::Measure)
     }
 
     pub fn describe(&self) -> String {
@@ -97,10 +105,7 @@ fn traffic(bundle: &Bundle, node: &Node, gpus: &[GpuIndex]) -> Option<Round> {
         Stage::Nccl => collectives::next(request, node, gpus, retests),
         Stage::Isolate | Stage::Unknown => None,
     };
-    // The soak uses the buffers and connections of the earlier stages, which are given up for NCCL.
-    let (earlier, later): (Vec<_>, Vec<_>) = request.stages.iter().partition(|&&stage| stage < Stage::Nccl);
-    let soak = || soak::next(request, node, gpus);
-    earlier.into_iter().find_map(next_of).or_else(soak).or_else(|| later.into_iter().find_map(next_of))
+    request.stages.iter().find_map(next_of).or_else(|| soak::next(request, node, gpus))
 }
 
 /// After a worker on them was killed, each GPU must show that it still works alone.

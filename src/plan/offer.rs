@@ -2,15 +2,18 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use itertools::Itertools;
 
-use super::Task;
 use super::cluster::RankAssignment;
+use super::{Task, sweeps};
 use crate::analysis::adapters::{rails, takes_hca_list};
+use crate::analysis::cluster::expect::MAX_NODES_JUDGED;
 use crate::analysis::rdma::wire_ports;
-use crate::analysis::{Class, JUDGED_BYTES, Links, largest_fitting_bytes, pairs, usable};
-use crate::model::{Collective, CollectiveJob, GpuIndex, Job, Layout, Library, Node, Profile, Rail, Request, Sweep};
+use crate::analysis::{Class, JUDGED_BYTES, Links, pairs, sweep, unsupported, usable};
+use crate::model::{
+    Collective, CollectiveJob, GpuIndex, Job, Layout, Library, Method, Node, Profile, Purpose, Rail, Request, Soak,
+};
 
 /// This member's GPUs in rank order, and what the leader needs to know of them.
 #[derive(Default)]
@@ -24,16 +27,20 @@ impl Offer {
     pub fn new(request: &Request, node: &Node, local_rank: Option<usize>) -> Result<Self> {
         let usable = usable::gpus(request, node);
         let each = request.ranks_per_gpu.unwrap_or(1) as usize;
-        let chosen = node.chosen_gpus(request);
-        let all = chosen.iter().filter_map(|gpu| gpu.id.index()).flat_map(|gpu| vec![gpu; each]).collect_vec();
+        let chosen = sweep::candidates(request, node);
+        let all = chosen.iter().flat_map(|&gpu| vec![gpu; each]).collect_vec();
         let gpus = match &request.sweep {
-            _ if all.is_empty() || node.facts.library(Library::NCCL).is_none() => Vec::new(),
+            _ if node.chosen_gpus(request).is_empty() || node.facts.library(Library::NCCL).is_none() => Vec::new(),
             Some(sweep) => {
-                let count = sweep.gpu_count.map_or(local_rank.map_or(all.len(), |_| 1), |count| count as usize);
+                let by_default = local_rank.map_or(all.len().max(1), |_| sweep.method.threads as usize);
+                let count = sweep.gpu_count.map_or(by_default, |count| count as usize);
                 // A launcher that binds GPUs to tasks shows each only its own.
-                let first = if all.len() == count { 0 } else { local_rank.unwrap_or(0).saturating_mul(count) };
+                let is_placed = all.len() == count || sweep.first_gpu.is_some();
+                let first = if is_placed { 0 } else { local_rank.unwrap_or(0).saturating_mul(count) };
                 let own = all.get(first..first.saturating_add(count)).with_context(|| {
-                    format!("{} has {} GPUs, too few for its tasks to take {count} each", node.name, chosen.len())
+                    let from =
+                        sweep.first_gpu.map(|gpu| format!(" from NCCL_TESTS_DEVICE={gpu} on")).unwrap_or_default();
+                    format!("{} has {} GPUs{from}, too few for its tasks to take {count} each", node.name, chosen.len())
                 });
                 own?.to_vec()
             }
@@ -45,23 +52,45 @@ impl Offer {
         if gpus.is_empty() || !gpus.iter().all(|gpu| usable.contains(gpu)) {
             return Ok(Self { gpus: Vec::new(), profile: Profile { ports, ..Profile::default() } });
         }
-        Ok(Self { profile: Profile { ports, ..profile(node, &gpus, &all) }, gpus })
+        Ok(Self { profile: Profile { ports, ..profile(request, node, &gpus, &all) }, gpus })
     }
 
-    pub fn task(&self, place: RankAssignment, request: &Request, node: &Node) -> Task {
-        let rail = place.rail.and_then(|rail| self.profile.rails.get(rail));
+    pub fn task(&self, place: RankAssignment, request: &Request, node: &Node) -> Result<Task> {
+        if let Some(why) = request.sweep.as_ref().and_then(|asked| {
+            sweep::misfit(asked, place.span.ranks, node).or_else(|| sweep::misfit(asked, place.roots, node))
+        }) {
+            bail!(why);
+        }
+        let (lane, is_first) = (place.lane, place.purpose == Purpose::Measure);
+        let rail = lane.rail.and_then(|rail| self.profile.rails.get(rail));
         let mut settings = rail.map(|rail| confine_to(rail, node)).unwrap_or_default();
         if request.ranks_per_gpu > Some(1) && self.gpus.len() == 1 {
             // NCCL refuses two ranks on one GPU unless it takes them for two hosts.
             settings.insert("NCCL_HOSTID".into(), format!("fabcheck-rank-{}", place.span.first_rank));
         }
-        let mut sweeps = request.sweep.as_ref().map_or_else(|| sweeps(place.shared_gpus), |asked| asked.sweeps.clone());
-        sweeps.iter_mut().for_each(|sweep| sweep.sizes_bytes.retain(|&bytes| bytes <= place.largest_bytes));
-        sweeps.retain(|it| !it.sizes_bytes.is_empty() && it.operation.root.is_none_or(|root| root < place.span.ranks));
-        let gpus = rail.map_or_else(|| self.gpus.clone(), |rail| vec![rail.gpu]);
-        let startup_s = pair_startup_s(request, node).filter(|_| place.span.nodes.len() == 2);
-        let job = CollectiveJob { gpus, layout: Layout::ProcessPerGpu, sweeps, settings, span: Some(place.span) };
-        Task { startup_s, ..Task::new(place.purpose, Job::Collective(job)) }
+        let (sweeps, method) = match &request.sweep {
+            Some(asked) => {
+                let cycles = if is_first { asked.method.cycles } else { 1 };
+                (asked.sweeps.clone(), Method { cycles, ..asked.method.clone() })
+            }
+            None => {
+                let has_twins = place.span.nodes.len() <= MAX_NODES_JUDGED;
+                (sweeps::across_nodes(lane, place.shared_gpus, has_twins), Method::default())
+            }
+        };
+        let mut sweeps = sweep::fit(request, sweeps, place.largest_bytes, place.roots);
+        // The other ranks are taken to be on GPUs like these.
+        let like_all = self.gpus.iter().copied().cycle().take(place.roots as usize).collect_vec();
+        sweeps.retain(|sweep| unsupported(node, sweep.operation, &like_all).is_none());
+        let one = rail.map(|rail| rail.gpu).or_else(|| self.gpus.get(lane.gpu?).copied());
+        let gpus = one.map_or_else(|| self.gpus.clone(), |gpu| vec![gpu]);
+        let startup_s = pair_startup_s(request, node).filter(|_| place.span.nodes.len() == 2 && !place.span.in_step);
+        let soak_s = request.soak_s.filter(|_| lane.soak);
+        let sustain_s = soak_s.map(|time| if is_first { time } else { time.min(Soak::LONGEST_RETEST_S) });
+        let (layout, span) = (Layout::ProcessPerGpu, Some(place.span));
+        let job = CollectiveJob { gpus, layout, sweeps, settings, span, method, path: None, sustain_s };
+        let job = lane.path.into_iter().fold(job, CollectiveJob::on_path);
+        Ok(Task { startup_s, ..Task::new(place.purpose, Job::Collective(job)) })
     }
 }
 
@@ -73,7 +102,7 @@ fn pair_startup_s(request: &Request, node: &Node) -> Option<f64> {
 }
 
 /// `on_host` are the GPUs of this task and of the others on its host.
-fn profile(node: &Node, gpus: &[GpuIndex], on_host: &[GpuIndex]) -> Profile {
+fn profile(request: &Request, node: &Node, gpus: &[GpuIndex], on_host: &[GpuIndex]) -> Profile {
     let (facts, links) = (&node.facts, Links::new(&node.facts));
     let described = gpus.iter().unique().filter_map(|&gpu| facts.gpu(gpu)).collect_vec();
     let rails = rails(facts, &described);
@@ -90,10 +119,14 @@ fn profile(node: &Node, gpus: &[GpuIndex], on_host: &[GpuIndex]) -> Profile {
         None => pcie_gbps.map(|gbps| gbps * Class::PcieNccl.floors().warn),
     };
     let coherent = described.iter().any(|gpu| gpu.c2c_gbps.is_some());
+    let mut fabrics = facts.gpu_states.iter().rev().filter(|_| coherent).filter_map(|state| state.fabric.as_ref());
+    let clique = fabrics.find_map(|fabric| fabric.cluster_uuid.clone().zip(fabric.clique));
     Profile {
         ranks: gpus.len() as u32,
         gpus: gpus.iter().filter_map(|&gpu| facts.gpu(gpu)?.uuid.clone()).collect(),
-        largest_bytes: largest_fitting_bytes(node, on_host),
+        indices: if clique.is_some() { gpus.into() } else { Vec::new() },
+        clique,
+        largest_bytes: sweep::largest_bytes(request, node, on_host),
         direct_rdma: !rails.is_empty() && (coherent || facts.in_virtual_machine() || rails.iter().any(|it| it.near)),
         rails,
         inside_gbps: measured.filter(|&gbps| gbps > 0.0).or(estimated),
@@ -113,16 +146,4 @@ fn confine_to(rail: &Rail, node: &Node) -> BTreeMap<String, String> {
     let in_a_domain = fabrics.into_iter().any(|fabric| fabric.cluster_uuid.is_some());
     let hca = takes_hca_list(rail.kind).then(|| ("NCCL_IB_HCA".into(), format!("={ports}")));
     hca.into_iter().chain(in_a_domain.then(|| ("NCCL_MNNVL_ENABLE".into(), "0".into()))).collect()
-}
-
-/// Each size predicts how long the next may take, so that a slow network is not taken for a hang.
-fn sweeps(shared_gpus: bool) -> Vec<Sweep> {
-    const MIB: u64 = 1 << 20;
-
-    // Ranks that take turns on one GPU would need minutes, for a figure that is never judged.
-    let large = (!shared_gpus).then_some(1024 * MIB);
-    vec![
-        Sweep::checked(Collective::AllReduce, vec![4 << 10, 2 * MIB, 16 * MIB], 1),
-        Sweep::checked(Collective::AllGather, [2 * MIB, 32 * MIB].into_iter().chain(large).collect(), 5),
-    ]
 }

@@ -1,6 +1,6 @@
 //! The soak at full power: one attempt that loads the GPUs, and every path that has worked by itself.
 
-use super::{Round, Task, copies, gpu, rdma};
+use super::{Round, Task, collectives, copies, gpu, rdma};
 use crate::analysis::measurement;
 use crate::model::{GpuIndex, GpuJob, Job, Node, Purpose, Request, Soak, Stage};
 
@@ -15,6 +15,7 @@ pub fn next(request: &Request, node: &Node, usable: &[GpuIndex]) -> Option<Round
     let job = gpu::job(request, node, usable)?;
     let copies = request.wants(Stage::P2p).then(|| copies::in_a_soak(node, &job.gpus, duration_s)).flatten();
     let rdma = request.wants(Stage::Rdma).then(|| rdma::in_a_soak(request, node)).flatten();
-    let soak = Some(Soak { duration_s, pulse: request.pulse, copies, rdma });
+    let collectives = collectives::in_a_soak(node, &job.gpus).map(Box::new);
+    let soak = Some(Soak { duration_s, pulse: request.pulse, copies, rdma, collectives });
     Some(vec![Task::new(Purpose::Sustain, Job::Gpu(GpuJob { soak, ..job }))])
 }

@@ -5,6 +5,7 @@ mod json;
 mod junit;
 mod line;
 mod markdown;
+pub(crate) mod nccl_tests;
 mod prometheus;
 mod tables;
 pub(crate) mod text;

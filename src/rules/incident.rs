@@ -4,7 +4,10 @@ use itertools::Itertools;
 
 use super::{Rule, Scope, nccl};
 use crate::analysis::{Incident, Speed, Symptom};
-use crate::model::{Attempt, CollectiveJob, DataType, Finding, Origin, Outcome, Part, Reduction, Severity, Sweep};
+use crate::model::{
+    Action, Attempt, Choice, CollectiveJob, DataType, Finding, NcclPath, Origin, Outcome, Part, Reduction, Severity,
+    Sweep,
+};
 use crate::text::{gpu_list, shell_quoted};
 
 /// Makes a finding of `what` happened, and adds where, what the reruns showed, and how to see it again.
@@ -13,17 +16,38 @@ pub fn finding(incident: &Incident, scope: &Scope, rule: &Rule, severity: Severi
         incident.settings.iter().filter(|&&(_, passed)| passed).map(|(job, _)| job.describe_settings()).collect_vec();
     let needs_nvls =
         incident.settings.iter().any(|&(job, passed)| passed && job.settings.contains_key("NCCL_NVLS_ENABLE"));
-    let is_nvls = needs_nvls && incident.symptom != Symptom::Wrong;
+    let is_nvls = (needs_nvls || incident.job.path == Some(NcclPath::Nvls)) && incident.symptom != Symptom::Wrong;
     let rule = if is_nvls { &nccl::nvls_failure::RULE } else { rule };
     let culprits = incident.culprits();
     let avoided = (!cures.is_empty()).then(|| format!("; {} avoids it", cures.join(" or ")));
-    let place = format!("{} ({})", gpu_list(&incident.job.gpus), incident.job.layout);
+    let how = [Some(incident.job.layout.to_string()), incident.choice().map(Choice::to_string)];
+    let with = incident.job.path.map(|path| format!(", only with {path}")).unwrap_or_default();
+    let place = format!("{} ({}){with}", gpu_list(&incident.job.gpus), how.iter().flatten().join(", "));
     let message = format!("{what} on {place}{}{}", conclusion(incident, &culprits), avoided.unwrap_or_default());
     let attempts = std::iter::once(incident.index).chain(incident.reruns().map(|(index, _)| index));
     let evidence = attempts.map(|index| scope.cite(&Origin::Attempt(index)));
     let mut finding = rule.finding(severity, message).about(culprits).citing(evidence);
     finding.details = attempt_lines(incident);
+    let is_everywhere = incident.search().fails_everywhere();
+    let finding = match incident.job.path {
+        Some(path) if is_everywhere && !path.uses_switches() && !incident.search().by_omission => {
+            in_software(finding, &path.to_string())
+        }
+        // Jobs take this path unasked, and a set that lacks one GPU may still hold another bad one.
+        _ if is_everywhere && incident.telling_choice().is_some_and(Choice::is_ll128) => finding
+            .detail("the other protocols work over the same links, which points to software, or to more than one GPU")
+            .first_step("Set NCCL_PROTO=^LL128 until another release of NCCL or of the driver passes."),
+        _ => finding,
+    };
     finding.first_step(format!("Reproduce it with: {}", command(incident)))
+}
+
+/// For a failure that follows a path through NCCL to every GPU or node.
+pub fn in_software(finding: Finding, path: &str) -> Finding {
+    Finding { subjects: vec![Part::Config], ..finding }
+        .action(Action::FixConfig)
+        .detail("other paths work over the same links and this one fails everywhere, which points to software")
+        .only_step(format!("Try another release of NCCL or of the driver, and keep jobs off {path} until one passes."))
 }
 
 fn conclusion(incident: &Incident, culprits: &[Part]) -> String {
@@ -45,7 +69,9 @@ fn conclusion(incident: &Incident, culprits: &[Part]) -> String {
             format!("; the search for the cause stopped early, with {smallest} GPUs as the smallest failing set")
         }
         [] if !search.seen_to_fail => others,
+        [] if incident.subsets.iter().any(|it| !it.passed) => "; it came back in only some of the reruns".into(),
         [] => "; it did not come back in reruns".into(),
+        [Part::Fabric] if search.by_omission => "; it fails whichever GPU is left out".into(),
         [.., Part::Fabric] if smallest == 2 => "; every pair that was tried fails too".into(),
         [.., Part::Fabric] => {
             format!("; every pair passes, and {} fail together", gpu_list(search.smallest_failing()))
@@ -91,14 +117,17 @@ fn command(incident: &Incident) -> String {
     let shrunk = incident.dead.is_empty() && incident.subsets.iter().any(|subset| !subset.passed);
     let job =
         incident.job_on(if shrunk { incident.search().smallest_failing().into() } else { incident.job.gpus.clone() });
-    let mut words = vec!["fabcheck nccl".to_owned()];
-    for Sweep { operation, sizes_bytes, .. } in &job.sweeps {
+    let algorithm = job.path.filter(|path| path.algorithm().is_some()).map(|path| path.to_string());
+    let mut words = algorithm.into_iter().chain(["fabcheck nccl".into()]).collect_vec();
+    for Sweep { operation, sizes_bytes, checks, .. } in &job.sweeps {
         words.push(format!("{} -b {1} -e {1}", operation.collective, sizes_bytes[0]));
+        words.extend((*checks > 1).then(|| format!("-c {checks}")));
         words.extend((operation.data_type != DataType::Float).then(|| format!("-d {}", operation.data_type)));
         let is_default = matches!(operation.reduction, Reduction::Sum | Reduction::None);
         words.extend((!is_default).then(|| format!("-o {}", operation.reduction)));
         words.extend(operation.root.filter(|&root| root > 0).map(|root| format!("-r {root}")));
     }
+    words.extend(job.method.flags());
     words.push(format!("--gpus {} --layout {}", job.gpus.iter().unique().join(","), job.layout));
     words.extend(incident.request.ranks_per_gpu.map(|ranks| format!("--ranks-per-gpu {ranks}")));
     words.extend(incident.request.nccl_lib.iter().map(|path| format!("--nccl-lib {}", shell_quoted(path))));

@@ -5,7 +5,9 @@ use itertools::Itertools;
 use super::cluster::{self, ClusterScope};
 use super::rule::worst;
 use super::run::{later_release, nothing_recognised};
-use super::{Check, CheckOutcome, Scope, comparison, conclude, files, log_events, merge, policy, settings};
+use super::{
+    Check, CheckOutcome, Scope, comparison, conclude, files, log_events, merge, nccl, policy, settings, traffic,
+};
 use crate::model::{Bundle, CheckResult, Command, Finding, Node, Part};
 
 /// Replaces the bundle's verdict, findings, parts and checks with what its evidence shows.
@@ -21,6 +23,7 @@ pub fn judge(bundle: &mut Bundle) {
     if bundle.nodes.iter().any(Node::is_live) {
         findings = merge::ports(findings);
     }
+    checks.extend(traffic::asked_floor::inspect(bundle, &mut findings));
     later_release::complete(bundle, &mut findings);
     // A comparison quotes the findings above, so its own are not merged with them.
     comparison::inspect(bundle, &mut findings, &mut checks);
@@ -72,6 +75,7 @@ pub fn inspect_node(scope: &Scope) -> (Vec<Finding>, Vec<CheckResult>) {
     };
     let mut findings = super::all().flat_map(|rule| rule.checks).flat_map(&mut run).collect();
     merge::logged(&mut findings, run(&log_events::CHECK));
+    results.extend(nccl::paths::checks(scope));
     (merge::consequences(findings), results)
 }
 

@@ -4,6 +4,7 @@ mod environment;
 mod gpu_locks;
 mod pool;
 mod process;
+mod rows;
 mod running;
 mod session;
 #[cfg(test)]
@@ -16,14 +17,17 @@ use std::time::{Duration, Instant};
 
 use pool::WorkerPool;
 pub use process::Program;
+pub use rows::RowMerger;
 use running::Running;
 pub use session::{Observer, Session};
 
-use crate::model::{Ending, Job, Moment, Node, Purpose, Request};
+use crate::model::{Ending, Job, Moment, Node, Purpose, Request, Row};
 use crate::plan::{Round, Task};
 
 /// The longest sleep between looks at deadlines, signals and other nodes.
 const TICK: Duration = Duration::from_millis(20);
+/// Groups that are to start together do so within about this time.
+const SHORT_TICK: Duration = Duration::from_millis(1);
 /// A killed worker needs seconds to give eight contexts back; one stuck in the driver never does.
 const REAP_TIME: Duration = Duration::from_secs(10);
 /// What reaping may take of the two seconds that follow `--timeout`.
@@ -36,10 +40,29 @@ pub trait Exchange {
     fn fetch(&mut self, group: u64) -> Option<Vec<u8>>;
     /// Another node has failed or died, so this one need not wait for it.
     fn abandoned(&mut self, group: u64) -> bool;
+    /// Takes this node's part of a row of the user's sweep.
+    fn share(&mut self, row: Row);
+    /// The rows that all nodes have finished. Only rank 0 gets them.
+    fn whole_rows(&mut self) -> Vec<Row>;
+    /// This node's ranks are ready for the next row.
+    fn ready(&mut self);
+    /// Whether all nodes have become ready since the last call.
+    fn may_go(&mut self) -> bool;
 }
 
-/// For rounds that stay on this node.
-pub struct Alone;
+/// What the user is shown while a round runs.
+pub enum News {
+    /// How far a soak has come.
+    Progress(String),
+    /// A row of the user's sweep.
+    Row(Box<Row>),
+    /// What a worker of that sweep has logged.
+    Log { pid: u32, lines: Vec<String> },
+}
+
+/// For rounds that stay on this node, whose rows are whole as they are.
+#[derive(Default)]
+pub struct Alone(Vec<Row>);
 
 impl Exchange for Alone {
     fn publish(&mut self, _: u64, _: &[u8]) {}
@@ -49,6 +72,20 @@ impl Exchange for Alone {
     }
 
     fn abandoned(&mut self, _: u64) -> bool {
+        false
+    }
+
+    fn share(&mut self, row: Row) {
+        self.0.push(row);
+    }
+
+    fn whole_rows(&mut self) -> Vec<Row> {
+        std::mem::take(&mut self.0)
+    }
+
+    fn ready(&mut self) {}
+
+    fn may_go(&mut self) -> bool {
         false
     }
 }
@@ -87,7 +124,7 @@ impl Supervisor {
         round: Round,
         node: &mut Node,
         exchange: &mut dyn Exchange,
-        show_progress: &mut dyn FnMut(&str),
+        show: &mut dyn FnMut(News),
     ) {
         let number = node.attempts.last().map_or(0, |attempt| attempt.round + 1);
         if !round.iter().any(Task::reuses_the_worker) {
@@ -101,10 +138,12 @@ impl Supervisor {
             round.into_iter().map(|task| Running::start(task, &self.request, node, &mut self.pool)).collect();
         let mut next_sample = Instant::now();
         while tasks.iter().any(|task| !task.is_over()) {
-            process::wait_for_any(tasks.iter().flat_map(Running::processes), TICK);
+            let tick = if tasks.iter().any(Running::waits_for_other_groups) { SHORT_TICK } else { TICK };
+            process::wait_for_any(tasks.iter().flat_map(Running::processes), tick);
             for task in &mut tasks {
                 task.advance(exchange);
-                task.take_progress().iter().for_each(|text| show_progress(text));
+                task.take_news().into_iter().for_each(&mut *show);
+                exchange.whole_rows().into_iter().for_each(|row| show(News::Row(Box::new(row))));
                 if self.ending().is_some() {
                     task.cut_short();
                 }

@@ -122,6 +122,11 @@ impl Process {
         [&mut self.stdout, &mut self.stderr].map(|pipe| std::mem::take(&mut pipe.transcript))
     }
 
+    /// The lines of standard error since the last call. The first call starts to keep them.
+    pub fn take_log_lines(&mut self) -> Vec<String> {
+        self.stderr.transcript.unshown.replace(Vec::new()).unwrap_or_default()
+    }
+
     pub fn exit_status(&mut self) -> Option<ExitStatus> {
         self.child.try_wait().ok().flatten()
     }

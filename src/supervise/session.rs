@@ -4,14 +4,17 @@ use anyhow::{Result, bail, ensure};
 use itertools::Itertools;
 
 use super::gpu_locks::GpuLocks;
-use super::{Alone, Exchange, Supervisor};
-use crate::model::{Bundle, Ending, Node, Outcome};
+use super::{Alone, Exchange, News, Supervisor};
+use crate::analysis::sweep;
+use crate::model::{Bundle, Ending, Node, Outcome, RankDevice};
 use crate::plan::{self, Round};
 
 /// Shows a run's progress, and keeps its bundle.
 pub trait Observer {
     fn round_starts(&mut self, round: &Round);
-    fn soak_goes_on(&mut self, progress: &str);
+    /// The user's sweep is about to run. Only one node of a job is told its ranks.
+    fn sweep_starts(&mut self, bundle: &Bundle, ranks: Option<Vec<RankDevice>>);
+    fn hears(&mut self, news: News);
     /// Called after every round, so that even SIGKILL leaves a valid bundle, which says that it is unfinished.
     fn save(&mut self, bundle: &mut Bundle) -> Result<()>;
     /// The request turned out to be wrong, so what was saved must go.
@@ -42,7 +45,11 @@ impl<O: Observer> Session<O> {
             if let Some(ending) = self.supervisor.ending() {
                 break ending;
             }
-            self.run_round(round, &mut Alone);
+            if let Some(job) = round.iter().find_map(|task| task.users_sweep(&self.bundle.request)) {
+                let ranks = sweep::rank_devices(&self.bundle.nodes[0], &job.gpus, std::process::id());
+                self.observer.sweep_starts(&self.bundle, Some(ranks));
+            }
+            self.run_round(round, &mut Alone::default());
             if self.locks.is_none() && plan::inventory::next(&self.bundle.request, &self.bundle.nodes[0]).is_none() {
                 self.check_choice().inspect_err(|_| self.abandon())?;
                 self.locks = Some(GpuLocks::take(&self.bundle.request, &mut self.bundle.nodes[0]));
@@ -57,8 +64,7 @@ impl<O: Observer> Session<O> {
 
     pub fn run_round(&mut self, round: Round, exchange: &mut dyn Exchange) {
         self.observer.round_starts(&round);
-        self.supervisor
-            .run_round(round, &mut self.bundle.nodes[0], exchange, &mut |text| self.observer.soak_goes_on(text));
+        self.supervisor.run_round(round, &mut self.bundle.nodes[0], exchange, &mut |news| self.observer.hears(news));
     }
 
     /// The plan may have nothing more to do only because its last round was cut short.
@@ -86,14 +92,18 @@ impl<O: Observer> Session<O> {
             }
         }
         let Some(asked) = &request.sweep else { return Ok(()) };
-        let there = node.chosen_gpus(request).len() as u32;
+        let (all, first) = (node.chosen_gpus(request).len() as u32, asked.first_gpu.unwrap_or(0));
+        ensure!(first == 0 || first < all, "NCCL_TESTS_DEVICE={first}: this process has only {all} GPUs");
+        let there = all - first;
         let used = asked.gpu_count.unwrap_or(there);
         ensure!(used <= there, "-g {used}: this process has only {there} GPUs to use");
         let ranks = used * request.ranks_per_gpu.unwrap_or(1);
-        // `-r all` lists more roots than there can be ranks, starting from 0.
-        let root = asked.sweeps.iter().filter_map(|sweep| sweep.operation.root).min().unwrap_or(0);
-        ensure!(root < ranks.max(1), "-r {root}: there are only {ranks} ranks");
-        Ok(())
+        let threads = asked.method.threads;
+        ensure!(
+            ranks.is_multiple_of(threads),
+            "-t {threads}: the {ranks} ranks cannot be divided evenly among so many threads"
+        );
+        sweep::misfit(asked, ranks.max(1), node).map_or(Ok(()), |why| bail!(why))
     }
 
     fn abandon(&mut self) {

@@ -16,7 +16,12 @@ fn attempt(script: &str, limits: Limits, interrupted: bool) -> Attempt {
         Arc::new(interrupted.into()),
     );
     let mut node = Node::default();
-    supervisor.run_round(vec![Task::new(Purpose::Measure, Job::Enumerate)], &mut node, &mut Alone, &mut |_| {});
+    supervisor.run_round(
+        vec![Task::new(Purpose::Measure, Job::Enumerate)],
+        &mut node,
+        &mut Alone::default(),
+        &mut |_| {},
+    );
     supervisor.finish(&mut node);
     let attempt = node.attempts.remove(0);
     assert!(!Path::new(&format!("/proc/{}", attempt.workers[0].pid.unwrap())).exists(), "the worker is still there");

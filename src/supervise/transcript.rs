@@ -21,6 +21,9 @@ pub struct Transcript {
     tail: VecDeque<String>,
     partial: Vec<u8>,
     lines: u64,
+    previous: String,
+    /// The lines that have yet to be passed on to the user, if they are wanted.
+    pub unshown: Option<Vec<String>>,
 }
 
 impl Transcript {
@@ -40,6 +43,11 @@ impl Transcript {
             return;
         }
         self.lines += 1;
+        self.unshown.iter_mut().for_each(|lines| lines.push(line.clone()));
+        // NCCL logs its choice for every call.
+        if std::mem::replace(&mut self.previous, line.clone()) == line && !is_warning(&line) {
+            return;
+        }
         if self.head.len() < HEAD_BYTES {
             self.head.extend([&line, "\n"]);
             return;

@@ -6,6 +6,7 @@ mod dynamic;
 mod locate;
 pub(crate) mod nccl;
 pub(crate) mod nvml;
+pub(crate) mod pmix;
 pub(crate) mod process;
 pub(crate) mod verbs;
 

@@ -45,3 +45,11 @@ pub fn bind_memory(node: Option<u32>) -> io::Result<()> {
     let result = unsafe { libc::syscall(libc::SYS_set_mempolicy, libc::c_long::from(mode), mask.as_ptr(), NODES + 1) };
     if result == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
 }
+
+/// A copy of a socket that the launcher left open for this process.
+pub fn inherited_socket(descriptor: std::os::fd::RawFd) -> std::io::Result<std::os::unix::net::UnixStream> {
+    // SAFETY: the call touches no memory, and fails if the descriptor is not open.
+    let copy = nix::errno::Errno::result(unsafe { libc::fcntl(descriptor, libc::F_DUPFD_CLOEXEC, 0) })?;
+    // SAFETY: the copy is new, so nothing else owns it.
+    Ok(unsafe { std::os::fd::FromRawFd::from_raw_fd(copy) })
+}

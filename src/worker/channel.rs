@@ -6,7 +6,7 @@ use std::sync::Mutex;
 use std::sync::mpsc::{Receiver, channel};
 
 use super::protocol::{Event, Order};
-use crate::model::{Call, Fact, GpuIndex, Phase};
+use crate::model::{Call, Fact, GpuIndex, Phase, VendorError};
 use crate::sys::process::exit_now;
 
 pub struct Channel {
@@ -38,6 +38,16 @@ impl Channel {
     /// Announces a call that may block, so that a hang in it can be named.
     pub fn announce(&self, name: &str, phase: Phase, gpus: &[GpuIndex]) {
         self.send(&Event::Call(Call { name: name.into(), phase, gpus: gpus.into(), ..Call::default() }));
+    }
+
+    /// Ends the job where it stands. The supervisor then kills the process.
+    pub fn fail(&self, error: VendorError) -> ! {
+        // Vendor libraries report such a shortage as a fault.
+        super::serve::exit_if_starved();
+        self.send(&Event::Failed(error.clone(), error.last_warning));
+        loop {
+            std::thread::park();
+        }
     }
 
     pub fn fact(&self, fact: impl Into<Fact>) {

@@ -15,6 +15,7 @@ mod soak;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 pub use serve::serve;
+pub use soak::Thinned;
 
 /// Hashed, so that the patterns of two seeds are never one pattern at two offsets.
 fn pattern_seed(key: impl Hash) -> u64 {

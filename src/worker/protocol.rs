@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Call, Fact, GpuIndex, Job, NumaNode, Rank, VendorError};
+use crate::model::{Call, Fact, GpuIndex, Job, NumaNode, Rank, Row, VendorError};
 
 /// What a worker must know about a GPU that the probe found.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -38,6 +38,8 @@ pub enum Order {
     UniqueId(Vec<u8>),
     /// The probe has sampled under load.
     Release,
+    /// Every rank of every group is ready for the next row.
+    Go,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -47,6 +49,10 @@ pub enum Event {
     Fact(Fact),
     /// These replace the job's earlier ones of that GPU, or of none, so that a worker which then hangs or is ended has not lost them.
     ResultsSoFar(Option<GpuIndex>, Vec<Fact>),
+    /// What the thread that drives this rank, and any after it, measured of one row.
+    Row(Rank, Box<Row>),
+    /// The next row waits for `Order::Go`.
+    Ready,
     /// How far a soak has come, for the user.
     Progress(String),
     UniqueId(Vec<u8>),

@@ -19,7 +19,7 @@ use super::protocol::{Assignment, Event, Order, STARVED};
 use super::rdma::Sender;
 use super::soak::{self, FullPower, Sensors, Traffic};
 use crate::host::without_sysroot;
-use crate::model::{GpuJob, Job, Library, Moment, Soak, Unavailable, VendorError};
+use crate::model::{GpuJob, Job, Library, Moment, Soak, Unavailable};
 use crate::sys::cuda;
 use crate::sys::process::exit_now;
 
@@ -46,15 +46,19 @@ pub fn serve(supervisor: u32) -> Result<std::convert::Infallible> {
     let mut worker = Worker::default();
     loop {
         if let Order::Start(assignment) = channel.receive() {
-            let done = worker.run(&assignment, &channel);
-            // Vendor libraries report such a shortage as a fault, and the probe turns their errors into facts.
-            if done.is_err() || assignment.job == Job::FIRST_PROBE {
-                check_room().unwrap_or_else(|error| starve(&error));
+            worker.run(&assignment, &channel).unwrap_or_else(|error| channel.fail(error));
+            // The probe turns the errors of vendor libraries into facts, and a shortage is none.
+            if assignment.job == Job::FIRST_PROBE {
+                exit_if_starved();
             }
-            let failed = |error: VendorError| Event::Failed(error.clone(), error.last_warning);
-            channel.send(&done.map_or_else(failed, |()| Event::Finished));
+            channel.send(&Event::Finished);
         }
     }
+}
+
+/// Ends the process if it has run out of descriptors or threads.
+pub(super) fn exit_if_starved() {
+    check_room().unwrap_or_else(|error| starve(&error));
 }
 
 fn check_room() -> std::io::Result<()> {
@@ -107,6 +111,8 @@ impl Worker {
     /// The traffic gets its memory first, since the load takes all that is left.
     fn soak(&mut self, job: &GpuJob, soak: &Soak, assignment: &Assignment, channel: &Channel) -> cuda::Result<()> {
         let Self { driver, tester, copier, sender, .. } = self;
+        let collectives = soak.collectives.as_ref().map(|job| collective::sustain(job, assignment, driver, channel));
+        let mut collectives = collectives.transpose()?;
         soak.copies.iter().try_for_each(|job| copier.open(job, assignment, driver, channel))?;
         let mut rdma = soak.rdma.as_ref().map(|job| sender.sustain(job, assignment, driver, channel)).transpose()?;
         let sensors = Sensors::open(&job.gpus, assignment, channel);
@@ -114,10 +120,15 @@ impl Worker {
         let load = tester.start_load((&GpuJob { spared, ..job.clone() }, soak), assignment, driver, channel)?;
         let copies = soak.copies.as_ref().map(|job| SustainedCopies::new(copier, &job.batches, driver, channel));
         let mut copies = copies.transpose()?;
-        let traffic =
-            [copies.as_mut().map(|it| it as &mut dyn Traffic), rdma.as_mut().map(|it| it as &mut dyn Traffic)];
+        let traffic = [
+            copies.as_mut().map(|it| it as &mut dyn Traffic),
+            rdma.as_mut().map(|it| it as &mut dyn Traffic),
+            collectives.as_mut().map(|it| it as &mut dyn Traffic),
+        ];
         let power = FullPower { load, sensors };
         let time = Duration::from_secs_f64(soak.duration_s);
-        soak::run(time, Some(power), &mut traffic.into_iter().flatten().collect_vec(), assignment, channel)
+        let done = soak::run(time, Some(power), &mut traffic.into_iter().flatten().collect_vec(), assignment, channel);
+        done.unwrap_or_else(|error| channel.fail(error));
+        collectives.map_or(Ok(()), |sweeper| sweeper.team.dissolve())
     }
 }

@@ -50,8 +50,10 @@ fn the_simulated_machine_matches_the_real_one() {
             .as_array()
             .unwrap()
             .iter()
-            // The recording's release had no such stages.
-            .filter(|check| !["rdma", "memory", "arithmetic"].contains(&check["name"].as_str().unwrap()))
+            // The recording's release had no such checks.
+            .filter(|check| {
+                !["rdma", "memory", "arithmetic", "checked-calls"].contains(&check["name"].as_str().unwrap())
+            })
             .map(|check| format!("{} {}", check["name"], check["status"]))
             .collect::<Vec<_>>()
     };
@@ -59,10 +61,14 @@ fn the_simulated_machine_matches_the_real_one() {
 
     // The recording's host was shared, and its host copies ran up to a fifth below those of a quiet one.
     let host = (1..=5).map(|copy| (format!("/copies/{copy}/samples_gbps/1"), 0.3));
-    let steady =
-        [("/copies/0/samples_gbps/1", 0.02), ("/latencies/0/latency_ns", 0.1), ("/collectives/12/algbw_gbps", 0.03)];
+    let steady = [("/copies/0/samples_gbps/1", 0.02), ("/latencies/0/latency_ns", 0.1)];
     for (place, tolerance) in host.chain(steady.map(|(place, tolerance)| (place.into(), tolerance))) {
         let [real, simulated] = both(&place).map(|figure| figure.as_f64().unwrap());
         assert!((real / simulated - 1.0).abs() < tolerance, "{place}: {real} against {simulated}");
     }
+    let [real, simulated] = both("/collectives").map(|rows| {
+        let largest = rows.as_array().unwrap().iter().find(|row| row["bytes"] == 1 << 30).unwrap();
+        largest["algbw_gbps"].as_f64().unwrap()
+    });
+    assert!((real / simulated - 1.0).abs() < 0.03, "{real} against {simulated}");
 }

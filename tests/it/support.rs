@@ -62,10 +62,23 @@ impl Folder {
 
     /// With a bare environment. `scenario` is the text of a fabsim scenario; `args` is split at spaces.
     pub fn command(&self, scenario: Option<&str>, args: &str) -> Command {
-        let mut command = Command::new(scenario.map_or(FABCHECK.into(), |_| fabsim()));
+        self.command_as(FABCHECK.into(), scenario, args)
+    }
+
+    /// The first word of `line` is the name of a link to fabcheck.
+    pub fn linked(&self, scenario: &str, line: &str) -> Command {
+        let (name, args) = line.split_once(' ').unwrap_or((line, ""));
+        if !self.path(name).exists() {
+            std::os::unix::fs::symlink(FABCHECK, self.path(name)).unwrap();
+        }
+        self.command_as(self.path(name), Some(scenario), args)
+    }
+
+    fn command_as(&self, program: PathBuf, scenario: Option<&str>, args: &str) -> Command {
+        let mut command = Command::new(scenario.map_or(program.clone(), |_| fabsim()));
         if let Some(scenario) = scenario {
             self.write("scenario.toml", scenario);
-            command.args(["scenario.toml", "--", FABCHECK]);
+            command.args(["scenario.toml", "--"]).arg(program);
         }
         command.args(args.split_whitespace()).current_dir(self.0.path()).stdin(Stdio::null());
         command.env_clear().env("PATH", std::env::var_os("PATH").unwrap_or_default()).env("HOME", self.0.path());

@@ -4,19 +4,19 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::status::{TrialStatus, statuses};
 use crate::analysis::PairResults;
-use crate::model::{Cluster, Request, TaskRank, Trial};
+use crate::model::{Cluster, Lane, Request, TaskRank, Trial};
 
 pub struct Blame<'a> {
     pub request: &'a Request,
     pub cluster: &'a Cluster,
     pub statuses: Vec<TrialStatus>,
-    /// What the pairs have shown on each rail. `None` is all rails together.
-    pub by_rail: ByRail,
+    /// What the pairs have shown in each lane.
+    pub by_lane: ByLane,
     /// The same, where a pair that is only as slow as its like counts as good. This finds a bad member of a slow cluster.
-    pub among_the_slow: ByRail,
+    pub among_the_slow: ByLane,
 }
 
-type ByRail = BTreeMap<Option<usize>, PairResults<TaskRank>>;
+type ByLane = BTreeMap<Lane, PairResults<TaskRank>>;
 
 /// A set of members whose bad trials no pair explains.
 pub struct Unexplained<'a> {
@@ -30,51 +30,54 @@ impl<'a> Blame<'a> {
     pub fn new(request: &'a Request, cluster: &'a Cluster) -> Self {
         let statuses = statuses(request, cluster);
         let pair_results = |is_good: fn(&TrialStatus) -> bool| {
-            let mut by_rail = ByRail::from([(None, PairResults::default())]);
+            let mut by_lane = ByLane::from([(Lane::default(), PairResults::default())]);
             for (index, (trial, status)) in cluster.trials.iter().zip(&statuses).enumerate() {
-                let [a, b] = trial.members[..] else { continue };
-                let pairs = by_rail.entry(trial.rail).or_default();
-                if is_good(status) {
-                    pairs.good.extend([a, b]);
-                } else if status.is_bad() {
-                    pairs.add_failure(index, a, b);
+                // A soak takes too long for the odd member to get a round of its own.
+                if trial.members.len() != 2 && !trial.lane.soak {
+                    continue;
+                }
+                let pairs = by_lane.entry(trial.lane).or_default();
+                match trial.members[..] {
+                    _ if is_good(status) => pairs.good.extend(&trial.members),
+                    [a, b] if status.is_bad() => pairs.add_failure(index, a, b),
+                    _ => {}
                 }
             }
-            by_rail
+            by_lane
         };
-        let by_rail = pair_results(TrialStatus::has_passed);
+        let by_lane = pair_results(TrialStatus::has_passed);
         let among_the_slow = pair_results(|it| it.has_passed() || matches!(it, TrialStatus::Slow(slow) if !slow.lags));
-        Self { request, cluster, statuses, by_rail, among_the_slow }
+        Self { request, cluster, statuses, by_lane, among_the_slow }
     }
 
-    /// The results that convict the member on this rail, if any do.
-    pub fn conviction(&self, rail: Option<usize>, member: TaskRank) -> Option<&PairResults<TaskRank>> {
-        [&self.by_rail, &self.among_the_slow].into_iter().filter_map(|it| it.get(&rail)).find(|it| it.convicts(member))
+    /// The results that convict the member in this lane, if any do.
+    pub fn conviction(&self, lane: Lane, member: TaskRank) -> Option<&PairResults<TaskRank>> {
+        [&self.by_lane, &self.among_the_slow].into_iter().filter_map(|it| it.get(&lane)).find(|it| it.convicts(member))
     }
 
     pub fn trials(&self) -> impl DoubleEndedIterator<Item = (&'a Trial, &TrialStatus)> {
         self.cluster.trials.iter().zip(&self.statuses)
     }
 
-    /// A fault on any rail can show in a trial that uses them all.
-    pub fn suspects(&self, rail: Option<usize>) -> BTreeSet<TaskRank> {
-        let by_rail = self.by_rail.iter().filter(|(pairs, _)| rail.is_none() || **pairs == rail);
-        by_rail.flat_map(|(_, pairs)| pairs.suspects()).collect()
+    /// A fault in any lane can show in a trial that uses everything.
+    pub fn suspects(&self, lane: Lane) -> BTreeSet<TaskRank> {
+        let by_lane = self.by_lane.iter().filter(|(pairs, _)| lane.is_default() || **pairs == lane);
+        by_lane.flat_map(|(_, pairs)| pairs.suspects()).collect()
     }
 
     /// The smallest sets that did badly although none of their members is a suspect.
     pub fn unexplained(&self) -> Vec<Unexplained<'a>> {
-        let suspects: BTreeMap<_, _> = self.by_rail.keys().map(|&rail| (rail, self.suspects(rail))).collect();
+        let suspects: BTreeMap<_, _> = self.by_lane.keys().map(|&lane| (lane, self.suspects(lane))).collect();
         let failing = self.trials().filter(|(trial, status)| trial.members.len() == 2 && status.is_failure());
         let failing: BTreeSet<_> = failing.flat_map(|(trial, _)| &trial.members).collect();
-        let mut sets: BTreeMap<(Option<usize>, &[TaskRank]), Unexplained> = BTreeMap::new();
+        let mut sets: BTreeMap<(Lane, &[TaskRank]), Unexplained> = BTreeMap::new();
         for (index, (trial, status)) in self.trials().enumerate() {
             // A member that is only slow cannot explain a hang or wrong data.
             let explains = |member| !status.is_failure() || failing.contains(member);
             let has = |suspects: &BTreeSet<_>| trial.members.iter().any(|it| suspects.contains(it) && explains(it));
-            if *status != TrialStatus::Void && !suspects.get(&trial.rail).is_some_and(has) {
+            if *status != TrialStatus::Void && !suspects.get(&trial.lane).is_some_and(has) {
                 let new = Unexplained { trial, bad: Vec::new(), good: 0 };
-                let set = sets.entry((trial.rail, &trial.members)).or_insert(new);
+                let set = sets.entry((trial.lane, &trial.members)).or_insert(new);
                 set.bad.extend(status.is_bad().then_some(index));
                 set.good += usize::from(!status.is_bad());
             }

@@ -8,7 +8,8 @@ use itertools::Itertools;
 use crate::analysis::adapters::takes_hca_list;
 use crate::analysis::{Class, Expectation, JUDGED_BYTES, Measurement, NvlinkTraffic, measurement};
 use crate::model::{
-    Cluster, Collective, Member, Operation, Profile, Rail, Request, TaskRank, Test, TrafficPath, Trial, stats,
+    Buffers, Cluster, Collective, Member, Operation, Profile, Rail, Request, Soak, TaskRank, Test, TrafficPath, Trial,
+    stats,
 };
 use crate::text::rate;
 
@@ -37,7 +38,8 @@ pub fn figure(cluster: &Cluster, trial: &Trial) -> Option<TrialSpeed> {
     let judged = |it: Measurement| match it.test {
         Test::Collective { operation, .. } => {
             let bytes = it.conditions.bytes.filter(|&bytes| bytes >= JUDGED_BYTES && it.is_current())?;
-            (operation == Operation::plain(operation.collective)).then_some((operation.collective, (bytes, it.value?)))
+            let gbps = stats::quantile(it.samples.iter().copied(), Soak::JUDGED_QUANTILE).or(it.value)?;
+            (operation == Operation::plain(operation.collective)).then_some((operation.collective, (bytes, gbps)))
         }
         Test::Memory
         | Test::Arithmetic { .. }
@@ -62,6 +64,12 @@ pub fn figure(cluster: &Cluster, trial: &Trial) -> Option<TrialSpeed> {
 pub fn expectation(request: &Request, cluster: &Cluster, trial: &Trial, speed: &TrialSpeed) -> Option<Expectation> {
     let ranks = cluster.ranks_in(trial);
     let transports = || trial.by_member.iter().map(|sent| &sent.transport);
+    let method = request.sweep.as_ref().map(|asked| &asked.method);
+    if ranks < 2 || method.is_some_and(|method| !method.has_floors()) {
+        return None;
+    }
+    // With the user's own memory the switches also gather, and pass every ceiling that is published.
+    let has_ceiling = method.is_none_or(|method| method.buffers == Buffers::Plain);
     let hosts = cluster.members_of(trial).into_group_map_by(|member| &member.host);
     if transports().all(|transport| transport.is_all_nvlink()) || hosts.len() == 1 {
         let direct = transports().all(|transport| transport.net == 0);
@@ -71,24 +79,29 @@ pub fn expectation(request: &Request, cluster: &Cluster, trial: &Trial, speed: &
             NvlinkTraffic::Collective { collective: speed.collective, ranks, bytes: speed.bytes, nvls: false };
         let sum = format!("{gbps:.0} GB/s of NVLink");
         let expected = Expectation::with_floors(request, traffic.class(), traffic.floors(generation), gbps, sum);
-        let ceiling_gbps = Some(gbps * traffic.most_per_link(generation));
+        let ceiling_gbps = has_ceiling.then(|| gbps * traffic.most_per_link(generation));
         return (direct && ranks <= MAX_NVLINK_RANKS_JUDGED).then_some(Expectation { ceiling_gbps, ..expected });
     }
-    if transports().any(|it| it.uses_sockets()) || hosts.len() > MAX_NODES_JUDGED || ranks > MAX_RANKS_JUDGED {
+    let is_off_nvlink = trial.lane.gpu.is_some();
+    if is_off_nvlink
+        || transports().any(|it| it.uses_sockets())
+        || hosts.len() > MAX_NODES_JUDGED
+        || ranks > MAX_RANKS_JUDGED
+    {
         return None;
     }
-    let each: Vec<_> = hosts.values().map(|members| of_host(members, trial.rail)).collect::<Option<_>>()?;
+    let each: Vec<_> = hosts.values().map(|members| of_host(members, trial.lane.rail)).collect::<Option<_>>()?;
     let wires = each.iter().map(|host| host.wire_gbps).fold(0.0, f64::max);
     let HostRate { gbps, sum, .. } =
         each.into_iter().min_by(|a, b| a.gbps.total_cmp(&b.gbps).then_with(|| a.sum.cmp(&b.sum)))?;
     let mut expected = Expectation::new(request, Class::Net, gbps, sum);
     // A collective that sends each piece across only once can reach twice the wires' rate. One rank on its own ports cannot.
-    let is_confined = trial.rail.is_some()
+    let is_confined = trial.lane.rail.is_some()
         && cluster.members_of(trial).flat_map(|it| &it.profile.rails).all(|it| takes_hca_list(it.kind));
     let most = if is_confined { wires } else { 2.0 * wires };
-    expected.ceiling_gbps = (!transports().any(|it| it.multi_node_nvlink)).then_some(most);
+    expected.ceiling_gbps = (has_ceiling && !transports().any(|it| it.multi_node_nvlink)).then_some(most);
     // A policy's floor in GB/s is for whole nodes.
-    if trial.rail.is_some() {
+    if trial.lane.rail.is_some() {
         expected.site_floor_gbps = request.floor(TrafficPath::Net).and_then(|floor| Some(floor.share? * gbps));
     }
     let is_far = |profile: &Profile| profile.virtual_machine || profile.rails.iter().any(|rail| !rail.near);

@@ -3,3 +3,4 @@
 pub(crate) mod blame;
 pub(crate) mod expect;
 pub(crate) mod status;
+pub(crate) mod twins;

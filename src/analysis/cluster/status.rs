@@ -1,16 +1,18 @@
 //! How each trial went.
 
-use std::collections::BTreeMap;
-
 use itertools::Itertools;
 
 use super::expect::{TrialSpeed, expectation, figure};
-use crate::analysis::{Expectation, measurement, outlier};
-use crate::model::{Cluster, MemberResult, Outcome, Request, Severity, TaskRank, Trial, Unit};
+use super::twins::{self, Twins};
+use crate::analysis::rdma::is_lossy;
+use crate::analysis::{Expectation, measurement};
+use crate::model::{Cluster, CollectiveResult, MemberResult, Outcome, Request, Severity, TaskRank, Trial};
+
+const LARGEST_PACKET_BYTES: u64 = 4096;
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum TrialStatus {
-    /// It proves nothing: a member went away or could not use its rail, or time ran out.
+    /// It proves nothing: a member went away or could not use its rail, its path does not apply, or time ran out.
     Void,
     Good,
     /// It ran, and its bytes were right, but its speed says nothing about the network.
@@ -28,11 +30,24 @@ pub enum Doubt {
     TooFewCpus,
 }
 
+/// What a trial that delivered the right bytes can fall short in.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Aspect {
+    /// The figure that its links put a floor under.
+    Bandwidth,
+    Alltoall,
+    Latency,
+    /// Packets that were sent again in a soak.
+    Loss,
+}
+
 #[derive(Debug, Clone, PartialEq)]
 pub struct Slowness {
+    pub aspect: Aspect,
     pub severity: Severity,
-    pub measured_gbps: f64,
-    pub expected_gbps: f64,
+    /// In GB/s, in microseconds or in packets.
+    pub measured: f64,
+    pub expected: f64,
     /// `30% of 8 x 50 GB/s`
     pub ratio: String,
     /// It is slower than like trials, and not only than its links allow.
@@ -61,57 +76,62 @@ pub fn statuses(request: &Request, cluster: &Cluster) -> Vec<TrialStatus> {
         Some((speed, expected))
     };
     let speeds = cluster.trials.iter().map(speed).collect_vec();
-    // Each member counts once on each rail, with its best figure, however often a slow partner had it retested.
-    let mut like_trials: BTreeMap<_, BTreeMap<_, f64>> = BTreeMap::new();
-    for (trial, speed) in cluster.trials.iter().zip(&speeds).filter(|(trial, _)| trial.purpose.is_first_hand()) {
-        if let Some((TrialSpeed { busbw_gbps, .. }, expected)) = speed
-            && !expected.as_ref().is_some_and(|expected| expected.is_impossible(*busbw_gbps))
-        {
-            let bests = like_trials.entry(likeness(cluster, trial)).or_default();
-            for &member in &trial.members {
-                let best = bests.entry((trial.rail, member)).or_default();
-                *best = best.max(*busbw_gbps);
-            }
-        }
-    }
-    let with_limits = |bests: BTreeMap<_, f64>| {
-        let usual = outlier::TRIALS.usual(bests.values().copied())?;
-        let distinct = bests.into_values().sorted_by(f64::total_cmp).dedup();
-        Some((usual, outlier::TRIALS.beyond_noise(distinct, usual, 0.0)))
+    let possible = |(speed, expected): &(TrialSpeed, Option<Expectation>)| {
+        Some(speed.busbw_gbps).filter(|&gbps| !expected.as_ref().is_some_and(|expected| expected.is_impossible(gbps)))
     };
-    let usual: BTreeMap<_, _> = like_trials.into_iter().map(|(like, bests)| (like, with_limits(bests))).collect();
-    let status = |(trial, speed): (&Trial, &Option<(TrialSpeed, Option<Expectation>)>)| {
+    let twins = |aspect| {
+        Twins::new(cluster, aspect, |index| match aspect {
+            Aspect::Bandwidth => possible(speeds[index].as_ref()?),
+            _ => twins::figure(&cluster.trials[index], aspect).filter(|_| request.sweep.is_none()),
+        })
+    };
+    let [bandwidth, alltoall, latency] = [Aspect::Bandwidth, Aspect::Alltoall, Aspect::Latency].map(twins);
+    let status = |(index, trial): (usize, &Trial)| {
         if let Some(status) = without_speed(cluster, trial) {
             return status;
         }
-        let Some((TrialSpeed { busbw_gbps, .. }, expected)) = speed else { return TrialStatus::Good };
-        if expected.as_ref().is_some_and(|expected| expected.is_impossible(*busbw_gbps)) {
+        let Some(speed @ (TrialSpeed { busbw_gbps, .. }, expected)) = &speeds[index] else { return TrialStatus::Good };
+        if possible(speed).is_none() {
             return TrialStatus::Unjudged(Doubt::FasterThanItsLinks);
         }
         let against_links = expected.as_ref().and_then(|expected| shortfall(expected, *busbw_gbps));
-        let like = usual.get(&likeness(cluster, trial)).copied().flatten();
-        let against_others = like.and_then(|(usual, peers)| slowness_among(trial, *busbw_gbps, usual, peers));
+        let against_others = bandwidth.slowness(index);
         let lags = against_others.as_ref().map(|slowness| slowness.severity);
         let starved = trial.by_member.iter().any(|sent| sent.transport.net > 0)
             && cluster.members_of(trial).any(|member| member.profile.lacks_cpus());
         // Like trials lack CPUs alike, so a large loss against them still counts.
-        match against_links
-            .filter(|_| !starved || lags.is_none())
-            .into_iter()
-            .chain(against_others)
-            .max_by_key(|slowness| slowness.severity)
-        {
-            None => TrialStatus::Good,
-            Some(_) if starved && lags != Some(Severity::Fail) => TrialStatus::Unjudged(Doubt::TooFewCpus),
-            Some(slowness) => TrialStatus::Slow(Slowness { lags: lags.is_some(), ..slowness }),
-        }
+        let worst = against_links.filter(|_| !starved || lags.is_none()).into_iter().chain(against_others);
+        let worst = match worst.max_by_key(|slowness| slowness.severity) {
+            Some(_) if starved && lags != Some(Severity::Fail) => return TrialStatus::Unjudged(Doubt::TooFewCpus),
+            worst => worst.map(|slowness| Slowness { lags: lags.is_some(), ..slowness }),
+        };
+        let others = || alltoall.slowness(index).or_else(|| latency.slowness(index)).filter(|_| !starved);
+        let loss = loss(trial).filter(|_| worst.as_ref().is_none_or(|it| it.severity < Severity::Fail));
+        loss.or(worst).or_else(others).map_or(TrialStatus::Good, TrialStatus::Slow)
     };
-    cluster.trials.iter().zip(&speeds).map(status).collect()
+    cluster.trials.iter().enumerate().map(status).collect()
+}
+
+/// The healthy partner of a bad cable counts its losses too, so they belong to the trial and not to a member.
+fn loss(trial: &Trial) -> Option<Slowness> {
+    let resent = trial.by_member.iter().flat_map(|sent| sent.counter_rises.values().copied()).max()?;
+    // A rank sends half of each call's bytes, and makes about as many timed calls as checked ones.
+    let checked = |row: &CollectiveResult| row.bytes.saturating_mul(row.checked_calls.unwrap_or(0));
+    let packets =
+        trial.by_member.first()?.results.iter().map(checked).fold(0, u64::saturating_add) / LARGEST_PACKET_BYTES;
+    is_lossy(resent, packets).then(|| Slowness {
+        aspect: Aspect::Loss,
+        severity: Severity::Warn,
+        measured: resent as f64,
+        expected: 0.0,
+        ratio: format!("{:.1}% of about {packets}", 100.0 * resent as f64 / packets.max(1) as f64),
+        lags: true,
+    })
 }
 
 /// The members that could not use their adapter in a trial of one rail. Their partners then fail, or fall back too.
 pub fn off_their_rail(trial: &Trial) -> Vec<TaskRank> {
-    let on_sockets = trial.by_member.iter().filter(|sent| trial.rail.is_some() && sent.transport.uses_sockets());
+    let on_sockets = trial.by_member.iter().filter(|sent| trial.lane.rail.is_some() && sent.transport.uses_sockets());
     let likeliest = on_sockets.max_set_by_key(|sent| !sent.transport.unusable_devices.is_empty());
     likeliest.into_iter().map(|sent| sent.member).collect()
 }
@@ -124,6 +144,7 @@ fn without_speed(cluster: &Cluster, trial: &Trial) -> Option<TrialStatus> {
     } else if trial.by_member.len() < trial.members.len()
         || any(|sent| sent.outcome.was_prevented())
         || !off_their_rail(trial).is_empty()
+        || trial.is_refused()
     {
         Some(TrialStatus::Void)
     } else if any(|sent| went_wrong(&sent.outcome)) {
@@ -138,47 +159,14 @@ pub fn went_wrong(outcome: &Outcome) -> bool {
     matches!(outcome, Outcome::Failed { .. } | Outcome::Hung { .. } | Outcome::Crashed { .. })
 }
 
-/// The properties of a member that decide how fast its trial should be.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct MemberShape<'a> {
-    ranks: u32,
-    /// Set where they are too few.
-    cpus: Option<u32>,
-    /// Each rail's ports, their rate in GB/s, and whether they are near its GPU.
-    rails: Vec<(usize, Option<u32>, bool)>,
-    gpu_direct: bool,
-    network: Option<&'a str>,
-}
-
-/// Gives a key that is equal for trials that should be equally fast.
-fn likeness<'a>(cluster: &Cluster, trial: &'a Trial) -> (usize, bool, Vec<MemberShape<'a>>) {
-    let shape = |sent: &'a MemberResult| {
-        let profile = &cluster.members.get(sent.member)?.profile;
-        let rails = profile.rails.iter().enumerate().filter(|(index, _)| trial.rail.is_none_or(|rail| rail == *index));
-        let rails = rails.map(|(_, rail)| (rail.ports.len(), rail.gbps.map(|gbps| gbps as u32), rail.near)).collect();
-        let transport = &sent.transport;
-        let network = transport.network.as_deref().filter(|_| transport.net > 0);
-        Some(MemberShape {
-            ranks: profile.ranks,
-            cpus: profile.cpus.filter(|_| profile.lacks_cpus()),
-            rails,
-            gpu_direct: transport.net_gdr > 0,
-            network,
-        })
-    };
-    (trial.members.len(), trial.rail.is_some(), trial.by_member.iter().filter_map(shape).sorted().dedup().collect())
-}
-
-fn shortfall(expected: &Expectation, measured_gbps: f64) -> Option<Slowness> {
-    let severity = expected.severity(measured_gbps)?;
-    let ratio = expected.describe(measured_gbps);
-    Some(Slowness { severity, measured_gbps, expected_gbps: expected.typical_gbps(), ratio, lags: false })
-}
-
-fn slowness_among(trial: &Trial, measured_gbps: f64, usual: f64, peers: outlier::Peers) -> Option<Slowness> {
-    let sockets = trial.by_member.iter().any(|sent| sent.transport.uses_sockets());
-    let peers = if sockets { outlier::TRIALS_ON_SOCKETS } else { peers };
-    let severity = peers.severity(Unit::Gbps, measured_gbps, usual)?;
-    let ratio = format!("{:.0}% of the {usual:.1} GB/s of like tests", 100.0 * measured_gbps / usual);
-    Some(Slowness { severity, measured_gbps, expected_gbps: usual, ratio, lags: true })
+fn shortfall(expected: &Expectation, measured: f64) -> Option<Slowness> {
+    let (severity, ratio) = (expected.severity(measured)?, expected.describe(measured));
+    Some(Slowness {
+        aspect: Aspect::Bandwidth,
+        severity,
+        measured,
+        expected: expected.typical_gbps(),
+        ratio,
+        lags: false,
+    })
 }

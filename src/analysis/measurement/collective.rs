@@ -7,8 +7,8 @@ use crate::analysis::{
     Assessed, Class, Expectation, FAR_ADAPTER_FACTOR, NvLinks, NvlinkTraffic, Speed, adapters, pairs,
 };
 use crate::model::{
-    Attempt, Collective, CollectiveJob, CollectiveResult, Concurrency, DataType, Device, GpuIndex, Layout, Library,
-    Origin, Purpose, Reduction, Severity, Sourced, Stage, Test, TestKind, TestResult, Transport,
+    Attempt, Buffers, Collective, CollectiveJob, CollectiveResult, Concurrency, DataType, Device, GpuIndex, Layout,
+    Library, Origin, Purpose, Reduction, Severity, Sourced, Stage, Test, TestKind, TestResult, Transport,
 };
 use crate::parse::settings::integer;
 use crate::text::rate;
@@ -25,7 +25,9 @@ pub fn view<'a>(result: &'a CollectiveResult, attempt: Option<&Attempt>) -> Meas
     let layout = job.map(|job| job.layout).unwrap_or_default();
     // Ranks on one GPU take turns, so their time means nothing.
     let mut view = view_as(result, layout, result.nodes.unwrap_or(1), result.gpus.iter().all_unique());
-    view.conditions.variant = job.map(CollectiveJob::describe_settings).unwrap_or_default();
+    view.conditions.variant = job.map(CollectiveJob::variant).unwrap_or_default();
+    // Paths and soaks run for their results alone.
+    view.value.take_if(|_| attempt.is_some_and(|it| matches!(it.purpose, Purpose::Path | Purpose::Sustain)));
     if attempt.is_some_and(|attempt| attempt.purpose == Purpose::Retest) {
         view.conditions.concurrency = Concurrency::Retest;
     }
@@ -42,7 +44,8 @@ pub fn view_as(result: &CollectiveResult, layout: Layout, nodes: u32, timed: boo
         relevance: if result.in_place { Relevance::Diagnostic } else { Relevance::Current },
         conditions: Conditions { bytes: Some(result.bytes), ..Conditions::default() },
         value: Some(result.busbw_gbps),
-        checked_bytes: result.wrong.map_or(0, |_| result.bytes),
+        samples: &result.samples_gbps,
+        checked_bytes: result.wrong.map_or(0, |_| result.bytes.saturating_mul(result.checked_calls.unwrap_or(1))),
         wrong: result.wrong.filter(|&wrong| wrong > 0),
         corruption: result.corruption.as_ref(),
         ..Measurement::new(TestResult::Collective(result), test, &result.operation.collective, gpus)
@@ -95,7 +98,8 @@ impl Speed<'_> {
             && matches!(operation.data_type, DataType::Float | DataType::Half | DataType::Bfloat16);
         let here = result.nodes.is_none_or(|nodes| nodes == 1) && result.ranks == Some(gpus.len() as u32);
         let has_floor = !operation.collective.has_root()
-            && operation.collective != Collective::Unknown
+            && !matches!(operation.collective, Collective::Hypercube | Collective::Alltoallv | Collective::Unknown)
+            && self.request.sweep.as_ref().is_none_or(|asked| asked.method.has_floors())
             && (usual_sum || !operation.collective.reduces());
         if !here
             || !has_floor
@@ -133,6 +137,10 @@ impl Speed<'_> {
         };
         if gpus.iter().any(|&gpu| self.node.is_busy(gpu)) {
             (expected.floors, expected.site_floor_gbps) = (expected.floors.warning_only(), None);
+        }
+        if self.request.sweep.as_ref().is_some_and(|asked| asked.method.buffers != Buffers::Plain) {
+            // With the user's own memory the switches also gather, and pass every ceiling that is published.
+            return Some(expected);
         }
         let most = self.links.nvlinks(gpus[0], gpus[1]).map_or(1.0, |links| traffic.most_per_link(links.generation));
         expected.ceiling_gbps = self.all_links_gbps(gpus).map(|gbps| gbps * most);

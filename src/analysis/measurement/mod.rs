@@ -150,7 +150,7 @@ pub fn of_trial<'a>(cluster: &Cluster, trial: &'a Trial) -> Vec<Vec<Measurement<
     let shared = cluster.shares_gpus_in(trial);
     let of_member = |sent: &'a MemberResult| {
         // Every field is named, so that a new kind of result cannot be passed over.
-        let MemberResult { member, attempt, results, outcome: _, transport: _, log_events: _ } = sent;
+        let MemberResult { member, attempt, results, outcome: _, transport: _, log_events: _, counter_rises: _ } = sent;
         let place = |view| Measurement {
             origin: Origin::Attempt(*attempt),
             endpoints: vec![Endpoint { node: Some(cluster.name(*member).into()), device: Device::Host }],

@@ -255,6 +255,9 @@ fn lossy(result: &RdmaResult) -> Option<Trouble<'_>> {
     // The read brings as much back.
     let packets = (result.checked_bytes / u64::from(result.mtu_bytes?.max(1))).saturating_mul(2);
     let resent = result.counter_rises.values().copied().max()?;
-    let is_lossy = resent >= FEWEST_LOSSES && resent as f64 > LOSSY_SHARE * packets as f64;
-    is_lossy.then_some(Trouble::Lossy { result, resent, packets })
+    is_lossy(resent, packets).then_some(Trouble::Lossy { result, resent, packets })
+}
+
+pub fn is_lossy(resent: u64, packets: u64) -> bool {
+    resent >= FEWEST_LOSSES && resent as f64 > LOSSY_SHARE * packets as f64
 }

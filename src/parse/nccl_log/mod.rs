@@ -1,5 +1,6 @@
 //! NCCL's log, of any version.
 
+mod choice;
 mod line;
 mod transport;
 

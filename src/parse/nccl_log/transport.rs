@@ -2,10 +2,12 @@
 
 use std::collections::BTreeSet;
 
+use super::choice::{self, Logged};
 use crate::model::Transport;
 
 /// Far more adapters than a node has, so that hostile text cannot fill memory.
 const MAX_DEVICES: usize = 64;
+const MAX_CHOICES: usize = 128;
 const LONGEST_NAME: usize = 64;
 
 #[derive(Default)]
@@ -15,6 +17,7 @@ pub struct TransportReader {
     socket_devices: BTreeSet<String>,
     gdr_offered: bool,
     sockets_started: bool,
+    choices: Vec<Logged>,
 }
 
 impl TransportReader {
@@ -27,7 +30,8 @@ impl TransportReader {
                 self.communicator(rest)
             }
             "Trees" | "Tree" | "Connected" | "threadThresholds" | "Setting" => {}
-            _ if rest.starts_with("opCount") || rest.starts_with("Bytes ->") => {}
+            _ if rest.starts_with("opCount") => {}
+            _ if rest.contains("Bytes -> ") => self.choose(message),
             _ => {
                 self.start_up(message);
                 return false;
@@ -53,7 +57,15 @@ impl TransportReader {
         if self.gdr_offered {
             self.transport.without_gdr.clear();
         }
+        let ranks = self.transport.ranks.unwrap_or(1);
+        self.transport.choices = self.choices.into_iter().map(|logged| logged.among(ranks)).collect();
         self.transport
+    }
+
+    fn choose(&mut self, message: &str) {
+        if self.choices.len() < MAX_CHOICES {
+            self.choices.extend(choice::parse(message).filter(|new| !self.choices.contains(new)));
+        }
     }
 
     fn connection(&mut self, text: &str) {

@@ -15,7 +15,7 @@ type Curves = BTreeMap<Layout, BTreeMap<u64, Sourced<CollectiveResult>>>;
 
 pub fn charts(node: &Node, speed: &Speed) -> Vec<Chart> {
     let mut charts: BTreeMap<(Operation, Option<u32>), Curves> = BTreeMap::new();
-    for it in measurement::current(node).filter(|it| it.conditions.bytes > Some(0)) {
+    for it in measurement::current(node).filter(|it| it.conditions.bytes > Some(0) && it.value.is_some()) {
         if let (TestResult::Collective(result), Test::Collective { layout, .. }) = (it.result, it.test) {
             let curves = charts.entry((result.operation, result.ranks)).or_default();
             curves.entry(layout).or_default().insert(result.bytes, Sourced { origin: it.origin, fact: result.clone() });

@@ -7,14 +7,14 @@ use itertools::Itertools;
 use super::{Row, Table};
 use crate::analysis::compare::digest;
 use crate::model::stats::median;
-use crate::model::{Attempt, Cluster, Gpu, Node, Origin, Outcome, Purpose, Request, RuleId, Status, Trial};
+use crate::model::{Attempt, Cluster, Gpu, Lane, Node, Origin, Outcome, Purpose, Request, RuleId, Status, Trial};
 use crate::text::some_of;
 
 pub fn attempts(node: &Node) -> Option<Table> {
     let row = |(index, attempt): (usize, &Attempt)| {
         let work = attempt.job.collective().map_or(attempt.job.name().into(), |job| {
             let reach = job.span.as_ref().map_or(job.layout.to_string(), |span| format!("{} nodes", span.nodes.len()));
-            format!("NCCL, {reach} {}", job.describe_settings()).trim_end().into()
+            format!("NCCL, {reach} {}", job.variant()).trim_end().into()
         });
         let (status, result, how) = outcome(&attempt.outcome);
         let (gpus, time) = (attempt.job.gpus().iter().join(" "), format!("{:.1} s", attempt.duration_s));
@@ -56,8 +56,10 @@ pub fn trials(cluster: &Cluster) -> Option<Table> {
         let largest = results().filter(|it| Some(it.operation) == first).max_set_by_key(|result| result.bytes);
         let speed = median(largest.iter().map(|result| result.busbw_gbps)).zip(first);
         let speed = speed.map(|(gbps, first)| format!("{gbps:.1} GB/s {}", first.collective)).unwrap_or_default();
-        let rail = trial.rail.map_or("all".into(), |rail| rail.to_string());
-        let (round, purpose) = (trial.round.to_string(), trial.purpose.to_string());
+        let Lane { rail, gpu, soak, path } = trial.lane;
+        let rail = rail.map(|rail| rail.to_string()).or(gpu.map(|gpu| format!("GPU {gpu}"))).unwrap_or("all".into());
+        let purpose = [trial.purpose.to_string()].into_iter().chain(soak.then(|| "soak".into()));
+        let (round, purpose) = (trial.round.to_string(), purpose.chain(path.map(|it| it.to_string())).join(", "));
         Row::new(Some(status), [result.into(), round, purpose, some_of(names), rail, speed, how])
     };
     let head = &["Result", "Round", "Purpose", "Nodes", "Rail", "Bus bandwidth", "How it ended"];

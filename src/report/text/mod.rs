@@ -6,7 +6,7 @@ mod matrix;
 mod pasted;
 mod settings;
 mod snippet;
-mod sweep;
+pub mod sweep;
 mod vary;
 
 use anstyle::{AnsiColor, Style};
@@ -20,13 +20,38 @@ const MINOR_CHECKS: [&str; 7] =
     ["gpu-memory", "clocks", "kernel-log", "nvlink-counters", "pcie-counters", "acs", "iommu"];
 
 pub fn render(bundle: &Bundle, saved_as: Option<&str>) -> String {
+    let heading = match &bundle.nodes[..] {
+        [node, others @ ..] if node.is_live() && (others.is_empty() || bundle.cluster.is_some()) => {
+            Some(title(bundle, node, others.len()))
+        }
+        _ => None,
+    };
+    let Some(asked) = &bundle.request.sweep else { return joined(heading.into_iter().chain(body(bundle, saved_as))) };
+    let heading = heading.iter().map(|line| sweep::comment(line));
+    joined(heading.chain(sweep::table(bundle, asked)).chain(comments(bundle, saved_as)))
+}
+
+/// What follows the rows of a sweep that were printed as they came.
+pub fn after_the_rows(bundle: &Bundle, saved_as: Option<&str>) -> String {
+    let footer = bundle.request.sweep.iter().flat_map(|asked| sweep::footer(bundle, asked));
+    joined(footer.chain(comments(bundle, saved_as)))
+}
+
+/// As with nccl-tests, every line but the table's rows is a comment.
+fn comments(bundle: &Bundle, saved_as: Option<&str>) -> impl Iterator<Item = String> {
+    // A public script drains as a host each word that follows " on " and one space.
+    let stands_in = bundle.request.sweep.as_ref().is_some_and(|asked| asked.program.is_some());
+    let lines = body(bundle, saved_as).into_iter().map(|line| sweep::comment(&line));
+    lines.map(move |line| if stands_in { line.replace(" on ", " on  ") } else { line })
+}
+
+fn joined(lines: impl Iterator<Item = String>) -> String {
+    let lines = lines.skip_while(String::is_empty);
+    lines.dedup_by(|a, b| a.is_empty() && b.is_empty()).map(|line| line + "\n").collect()
+}
+
+fn body(bundle: &Bundle, saved_as: Option<&str>) -> Vec<String> {
     let mut lines = Vec::new();
-    if let [node, others @ ..] = &bundle.nodes[..]
-        && node.is_live()
-        && (others.is_empty() || bundle.cluster.is_some())
-    {
-        lines.push(printable(&title(bundle, node)));
-    }
     lines.extend(pasted::section(bundle));
     lines.extend(bundle.fleet.iter().flat_map(fleet::section));
     if bundle.command == Command::Env {
@@ -46,26 +71,21 @@ pub fn render(bundle: &Bundle, saved_as: Option<&str>) -> String {
     lines.extend(more.into_iter().flat_map(|more| [String::new(), printable(&more)]));
     lines.push(String::new());
     lines.push(verdict(bundle, saved_as));
-    if let Some(node) = bundle.nodes.first().filter(|_| bundle.request.sweep.is_some()) {
-        // As with nccl-tests, every line but the table's rows is a comment.
-        lines.iter_mut().for_each(|line| *line = format!("# {line}").trim_end().into());
-        lines.splice(1..1, sweep::table(node));
-    }
-    let lines = lines.into_iter().skip_while(String::is_empty);
-    lines.dedup_by(|a, b| a.is_empty() && b.is_empty()).map(|line| line + "\n").collect()
+    lines
 }
 
-fn title(bundle: &Bundle, node: &Node) -> String {
+fn title(bundle: &Bundle, node: &Node, others: usize) -> String {
     let gpus = node.chosen_gpus(&bundle.request);
     let models = gpus.iter().map(|gpu| gpu.name.as_deref().unwrap_or("unknown GPU")).sorted().dedup_with_count();
     let driver = node.facts.driver.iter().find_map(|driver| driver.version.as_ref());
     let nccl = node.facts.nccl_version_text();
-    let others = bundle.nodes.len() - 1;
-    std::iter::once(if others > 0 { format!("{} and {others} more", node.name) } else { node.name.clone() })
-        .chain(models.map(|(count, name)| format!("{count} x {name}")))
-        .chain(driver.map(|version| format!("driver {version}")))
-        .chain(nccl.map(|version| format!("NCCL {version}")))
-        .join("  ")
+    let title =
+        std::iter::once(if others > 0 { format!("{} and {others} more", node.name) } else { node.name.clone() })
+            .chain(models.map(|(count, name)| format!("{count} x {name}")))
+            .chain(driver.map(|version| format!("driver {version}")))
+            .chain(nccl.map(|version| format!("NCCL {version}")))
+            .join("  ");
+    printable(&title)
 }
 
 fn checks(checks: &[CheckResult]) -> Vec<String> {

@@ -4,10 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use itertools::Itertools;
 
-use super::cite_trial;
+use super::{cases, cite_trial};
 use crate::analysis::cluster::expect::{expectation, figure};
-use crate::analysis::{Blame, Doubt, TrialStatus};
+use crate::analysis::{Aspect, Blame, Doubt, TrialStatus};
 use crate::model::{Finding, Part, Purpose, Severity, TaskRank, TrafficPath};
+use crate::rules::network::net_errors;
+use crate::rules::repair_steps::CHECK_NETWORK;
 use crate::rules::run::host_busy;
 use crate::rules::traffic::{low_bandwidth, unstable_bandwidth};
 use crate::text::some_of;
@@ -17,7 +19,10 @@ const FAR_SLOWER: f64 = 0.75;
 
 /// `blamed` tells that the trials have a finding already. Its suspects also make their partners' first trials slow.
 pub fn inspect(blame: &Blame, blamed: bool) -> Vec<Finding> {
-    [too_fast(blame), too_few_cpus(blame), unstable(blame).filter(|_| !blamed)].into_iter().flatten().collect()
+    [too_fast(blame), too_few_cpus(blame), unstable(blame).or_else(|| sagged(blame)).filter(|_| !blamed)]
+        .into_iter()
+        .flatten()
+        .collect()
 }
 
 fn first_with(blame: &Blame, doubt: Doubt) -> Option<usize> {
@@ -45,7 +50,9 @@ fn unstable(blame: &Blame) -> Option<Finding> {
     let mut last = None;
     for (index, (trial, status)) in blame.trials().enumerate().filter(|(_, (it, _))| it.purpose == Purpose::Measure) {
         if let TrialStatus::Slow(slow) = status
-            && slow.measured_gbps < FAR_SLOWER * slow.expected_gbps
+            && slow.aspect == Aspect::Bandwidth
+            && !trial.lane.soak
+            && slow.measured < FAR_SLOWER * slow.expected
         {
             trial.members.iter().for_each(|&member| rounds.entry(member).or_default().extend([trial.round]));
             last = Some((index, slow));
@@ -61,9 +68,29 @@ fn unstable(blame: &Blame) -> Option<Finding> {
     let message = format!(
         "collectives with {} were slow at first and clean in the retest; one gave {:.1} GB/s, {}",
         some_of(names),
-        slow.measured_gbps,
+        slow.measured,
         slow.ratio
     );
     let finding = unstable_bandwidth::RULE.finding(Severity::Warn, message).about(subjects).citing([cite_trial(index)]);
     Some(Finding { path: Some(TrafficPath::Net), ..finding })
+}
+
+/// A rail that sagged or lost packets in the soak, and not in the shorter retests. Either end may have caused it.
+fn sagged(blame: &Blame) -> Option<Finding> {
+    let (index, trial, slow) = blame.trials().enumerate().find_map(|(index, (trial, status))| match status {
+        TrialStatus::Slow(slow) if trial.lane.soak => Some((index, trial, slow)),
+        _ => None,
+    })?;
+    let (cluster, lanes) = (blame.cluster, [trial.lane]);
+    let names = some_of(trial.members.iter().map(|&member| cluster.name(member)));
+    let through = cases::through(cluster, *trial.members.first()?, &lanes);
+    let (rule, what) = match slow.aspect {
+        Aspect::Loss => (&net_errors::RULE, format!("sent {} packets again", slow.measured)),
+        _ => (&unstable_bandwidth::RULE, format!("fell to {:.1} GB/s", slow.measured)),
+    };
+    let message =
+        format!("in the soak, collectives among {names}{through} {what}, {}; the retests were clean", slow.ratio);
+    let subjects = trial.members.iter().flat_map(|&member| cases::parts(cluster, member, &lanes));
+    let finding = rule.finding(Severity::Warn, message).about(subjects).only_step(CHECK_NETWORK);
+    Some(Finding { path: Some(TrafficPath::Net), ..finding.citing([cite_trial(index)]) })
 }

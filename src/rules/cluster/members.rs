@@ -7,7 +7,7 @@ use itertools::Itertools;
 use super::ClusterScope;
 use crate::analysis::{TrialStatus, off_their_rail};
 use crate::model::{
-    Action, CheckResult, Ending, Finding, Member, Outcome, Part, Presence, RuleId, Severity, Stage, Trial,
+    Action, CheckResult, Ending, Finding, Lane, Member, Outcome, Part, Presence, RuleId, Severity, Stage, Trial,
 };
 use crate::rules::CheckOutcome;
 use crate::rules::nccl::ranks_not_joined;
@@ -108,13 +108,14 @@ fn untested(scope: &ClusterScope) -> Option<Finding> {
     if !scope.bundle.request.wants(Stage::Nccl) || cluster.members.len() < 2 {
         return None;
     }
-    let places = |trial: &Trial| trial.members.iter().map(|&member| (member, trial.rail)).collect_vec();
-    let decided = scope
-        .blame
-        .trials()
-        .filter(|(trial, status)| **status != TrialStatus::Void || !off_their_rail(trial).is_empty());
+    let places = |trial: &Trial| trial.members.iter().map(|&member| (member, trial.lane)).collect_vec();
+    let decided = scope.blame.trials().filter(|(trial, status)| {
+        **status != TrialStatus::Void || !off_their_rail(trial).is_empty() || trial.is_refused()
+    });
     let tested: BTreeSet<_> = decided.flat_map(|(trial, _)| places(trial)).collect();
-    let wanted = (0..cluster.members.len()).map(|member| (member, None)).chain(cluster.trials.iter().flat_map(places));
+    let wanted = (0..cluster.members.len())
+        .map(|member| (member, Lane::default()))
+        .chain(cluster.trials.iter().flat_map(places));
     let missed =
         wanted.filter(|place| !tested.contains(place)).map(|(member, _)| cluster.name(member)).unique().collect_vec();
     let reason = cluster.trials.iter().flat_map(|trial| &trial.by_member).find_map(|sent| match &sent.outcome {

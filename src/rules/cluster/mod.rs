@@ -5,6 +5,7 @@ mod doubts;
 pub(crate) mod drift;
 pub(crate) mod members;
 pub(crate) mod nvlink_domain;
+mod paths;
 pub(crate) mod traffic;
 pub(crate) mod transport;
 pub(crate) mod twins;

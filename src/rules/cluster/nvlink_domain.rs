@@ -44,7 +44,7 @@ pub fn inspect(scope: &ClusterScope) -> Vec<Finding> {
 
 /// One finding for each tray that used the network in the first trial that it shared with another host of its clique.
 fn without_nvlink(scope: &ClusterScope, clique: &[Tray]) -> Vec<Finding> {
-    let of_all_rails = scope.cluster.trials.iter().enumerate().filter(|(_, trial)| trial.rail.is_none());
+    let of_all_rails = scope.cluster.trials.iter().enumerate().filter(|(_, trial)| trial.lane.is_default());
     let mut together = of_all_rails.filter(|(_, trial)| {
         let present = clique.iter().filter(|tray| trial.members.binary_search(&tray.rank).is_ok());
         !present.map(|tray| &tray.member.host).all_equal()

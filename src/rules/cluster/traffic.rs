@@ -7,21 +7,24 @@ use itertools::Itertools;
 use super::cases::{Case, cases};
 use super::cite_trial;
 use crate::analysis::cluster::expect::{expectation, figure};
-use crate::analysis::{Blame, Slowness, TrialStatus, measurement, went_wrong};
+use crate::analysis::cluster::twins;
+use crate::analysis::{Aspect, Blame, Slowness, TrialStatus, measurement, went_wrong};
 use crate::model::{
     Action, CheckResult, Cluster, Finding, LogEvent, MemberResult, Outcome, Part, Purpose, RuleId, Severity,
     TrafficPath, Trial, TrialKind, Unit,
 };
 use crate::rules::log_events::usual_subject;
 use crate::rules::nccl::{collective_timeout, nccl_error};
+use crate::rules::network::net_errors;
 use crate::rules::repair_steps::CHECK_NETWORK;
 use crate::rules::rule::worst;
 use crate::rules::run::worker_crash;
-use crate::rules::traffic::{data_corruption, low_bandwidth};
-use crate::rules::{CheckOutcome, by_id};
-use crate::text::some_of;
+use crate::rules::traffic::{data_corruption, high_latency, low_bandwidth};
+use crate::rules::{CheckOutcome, by_id, incident};
+use crate::text::{rate_range, some_of};
 
 const MAX_CITED: usize = 16;
+const RESEAT_TRAY: &str = "If they are clean, reseat that GPU's tray, and have its cable cartridge checked.";
 
 pub fn inspect(blame: &Blame, findings: &mut Vec<Finding>) -> Vec<CheckResult> {
     let mut overall = None;
@@ -39,8 +42,15 @@ pub fn inspect(blame: &Blame, findings: &mut Vec<Finding>) -> Vec<CheckResult> {
         (TrialKind::Group, "node-groups"),
         (TrialKind::Pair, "node-pairs"),
         (TrialKind::Rail, "rails"),
+        (TrialKind::Gpu, "rack-gpus"),
+        (TrialKind::Soak, "network-soak"),
     ];
-    rows.into_iter().filter_map(|(kind, name)| row(blame, kind, name, overall)).collect()
+    let rows = rows.into_iter().filter_map(|(kind, name)| row(blame, kind, name, overall));
+    let has_soaked = blame.trials().any(|(trial, status)| trial.lane.soak && *status != TrialStatus::Void);
+    let no_soak = CheckOutcome::Skipped("no two nodes were fit for it".into()).result("network-soak", None);
+    rows.chain(no_soak.filter(|_| blame.request.soak_s.is_some() && !has_soaked))
+        .chain(super::paths::checks(blame))
+        .collect()
 }
 
 /// A rail is no faster than the PCIe links of its GPU and its adapter. If one of those is known to be degraded, the slow
@@ -75,12 +85,21 @@ fn finding(blame: &Blame, case: &Case) -> Option<Finding> {
     };
     let index = case.trials.iter().copied().max_by_key(weight)?;
     let trial = &blame.cluster.trials[index];
+    let circumstance =
+        trial.lane.path.map(|path| format!(", with {path},")).or(trial.lane.soak.then(|| ", in the soak,".into()));
+    let case = &Case { place: format!("{}{}", case.place, circumstance.unwrap_or_default()), ..case.clone() };
     let found = match &blame.statuses[index] {
         TrialStatus::Corrupt => corrupt(blame, case, trial),
         TrialStatus::Slow(shortfall) => slow(blame, case, trial, shortfall)?,
         _ => broken(blame, case, trial)?,
     };
     let found = found.detail(&case.reasoning);
+    let fails_for_all = |lane| blame.trials().all(|(other, status)| other.lane != lane || !status.has_passed());
+    if let Some(path) = trial.lane.path.filter(|path| !path.uses_switches() && case.subjects == [Part::Fabric])
+        && fails_for_all(trial.lane)
+    {
+        return Some(incident::in_software(found, &path.to_string()));
+    }
     Some(if found.subjects.is_empty() { found.about(case.subjects.clone()) } else { found })
 }
 
@@ -94,17 +113,28 @@ fn corrupt(blame: &Blame, case: &Case, trial: &Trial) -> Finding {
 }
 
 fn slow(blame: &Blame, case: &Case, trial: &Trial, shortfall: &Slowness) -> Option<Finding> {
-    let Slowness { measured_gbps, expected_gbps, ratio, .. } = shortfall;
-    let collective = figure(blame.cluster, trial)?.collective;
-    let message = format!("{collective} {} gave {measured_gbps:.1} GB/s, {ratio}", case.place);
+    let Slowness { aspect, measured, expected, ratio, .. } = shortfall;
+    let (place, collective) = (&case.place, figure(blame.cluster, trial)?.collective);
+    let (rule, message) = match aspect {
+        Aspect::Bandwidth => (&low_bandwidth::RULE, format!("{collective} {place} gave {measured:.1} GB/s, {ratio}")),
+        Aspect::Alltoall => (&low_bandwidth::RULE, format!("alltoall {place} gave {measured:.1} GB/s, {ratio}")),
+        Aspect::Latency => (&high_latency::RULE, format!("a small all_reduce {place} took {measured:.1} us, {ratio}")),
+        Aspect::Loss => (&net_errors::RULE, format!("collectives {place} sent {measured} packets again, {ratio}")),
+    };
     let found = if case.repeated {
-        low_bandwidth::RULE.finding(shortfall.severity, message)
+        rule.finding(shortfall.severity, message)
     } else {
-        low_bandwidth::RULE.finding(Severity::Inconclusive, message + ", and was not measured again")
+        rule.finding(Severity::Inconclusive, message + ", and was not measured again")
+    };
+    let found = match aspect {
+        Aspect::Bandwidth | Aspect::Alltoall => found.figure(TrafficPath::Net, *measured, Some(*expected), Unit::Gbps),
+        Aspect::Latency => found.figure(TrafficPath::Net, measured * 1e3, Some(expected * 1e3), Unit::Ns),
+        Aspect::Loss => Finding { path: Some(TrafficPath::Net), ..found },
     };
     let over_nvlink = trial.by_member.iter().all(|sent| sent.transport.is_all_nvlink());
     let step = if over_nvlink { "Check the rack's NVLink switches and their error counters." } else { CHECK_NETWORK };
-    Some(found.figure(TrafficPath::Net, *measured_gbps, Some(*expected_gbps), Unit::Gbps).only_step(step))
+    let is_a_gpus = over_nvlink && case.subjects.iter().any(|part| matches!(part.split().1, Part::Gpu(_)));
+    Some(if is_a_gpus { found.only_step(RESEAT_TRAY).first_step(step) } else { found.only_step(step) })
 }
 
 fn broken(blame: &Blame, case: &Case, trial: &Trial) -> Option<Finding> {
@@ -162,10 +192,11 @@ fn row(blame: &Blame, kind: TrialKind, name: &'static str, overall: Option<Sever
     let trials: Vec<_> = blame.trials().filter(of_kind).collect();
     let &(first, _) = trials.first()?;
     let nodes: BTreeSet<_> = trials.iter().flat_map(|(trial, _)| &trial.members).collect();
-    let rails: BTreeSet<_> = trials.iter().filter_map(|(trial, _)| trial.rail).collect();
+    let lanes = trials.iter().map(|(trial, _)| trial.lane).unique().count();
     let mut text = match kind {
         TrialKind::Whole => format!("{} nodes", first.members.len()),
-        TrialKind::Rail => format!("{} on each of {} nodes", rails.len(), nodes.len()),
+        TrialKind::Rail | TrialKind::Gpu => format!("{lanes} on each of {} nodes", nodes.len()),
+        TrialKind::Soak => format!("{} s on {} nodes", blame.request.soak_s.unwrap_or(0.0), nodes.len()),
         _ => format!("{} among {} nodes", trials.len(), nodes.len()),
     };
     let figures: Vec<_> = trials.iter().filter_map(|(trial, _)| figure(cluster, trial)).collect();
@@ -181,6 +212,11 @@ fn row(blame: &Blame, kind: TrialKind, name: &'static str, overall: Option<Sever
     } else if trials.iter().all(|(_, status)| status.has_passed()) {
         let shared = nodes.iter().any(|&&member| cluster.members.get(member).is_some_and(|it| it.shares_gpu));
         text += if shared { " that share GPUs, so speed is not judged" } else { ", speed not judged" };
+    }
+    let twins = |aspect| trials.iter().filter_map(move |(trial, _)| twins::figure(trial, aspect));
+    if kind == TrialKind::Pair {
+        text.extend(rate_range(twins(Aspect::Alltoall)).map(|range| format!("; alltoall {range} GB/s")));
+        text.extend(rate_range(twins(Aspect::Latency).map(f64::recip)).map(|range| format!("; latency {range} us")));
     }
     let bad = trials.iter().filter(|(_, status)| status.is_bad()).count();
     if bad > 0 {

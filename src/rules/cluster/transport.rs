@@ -22,7 +22,7 @@ pub fn inspect(scope: &ClusterScope, findings: &mut Vec<Finding>) -> Option<Chec
     let mut used: BTreeMap<TaskRank, (usize, &Transport)> = BTreeMap::new();
     for (index, trial) in cluster.trials.iter().enumerate() {
         let told = trial.by_member.iter().filter(|sent| sent.transport.network.is_some());
-        for sent in told.filter(|_| trial.rail.is_none()) {
+        for sent in told.filter(|_| trial.lane.is_default()) {
             let known = used.entry(sent.member).or_insert((index, &sent.transport));
             if known.1.net == 0 && sent.transport.net > 0 {
                 *known = (index, &sent.transport);
@@ -78,7 +78,7 @@ pub fn inspect(scope: &ClusterScope, findings: &mut Vec<Finding>) -> Option<Chec
 fn unusable_rails(scope: &ClusterScope, known: &[Finding]) -> Vec<Finding> {
     let mut fallen = HashMap::new();
     for (index, trial) in scope.cluster.trials.iter().enumerate() {
-        fallen.extend(off_their_rail(trial).into_iter().map(|rank| ((rank, trial.rail), cite_trial(index))));
+        fallen.extend(off_their_rail(trial).into_iter().map(|rank| ((rank, trial.lane.rail), cite_trial(index))));
     }
     let mut found = Vec::new();
     for (rank, member) in scope.cluster.members.iter().enumerate() {
@@ -110,7 +110,7 @@ fn staged_rails(cluster: &Cluster) -> HashMap<TaskRank, Vec<(usize, &Rail)>> {
     let trials = cluster.trials.iter().enumerate();
     let all_sent = trials.flat_map(|(index, trial)| trial.by_member.iter().map(move |sent| (index, trial, sent)));
     let staged = all_sent.filter(|(.., sent)| sent.transport.stages_rdma()).filter_map(|(index, trial, sent)| {
-        let rail = cluster.members.get(sent.member)?.profile.rails.get(trial.rail?)?;
+        let rail = cluster.members.get(sent.member)?.profile.rails.get(trial.lane.rail?)?;
         rail.near.then_some((sent.member, (index, rail)))
     });
     staged.into_group_map()

@@ -25,10 +25,9 @@ pub fn inspect(scope: &Scope, _: &mut Vec<Finding>) -> CheckOutcome {
     } else if !attempt.finished() || attempt.duration_s < asked_s {
         return CheckOutcome::Skipped(format!("it ended {ran}"));
     }
-    let with = [soak.copies.as_ref().map(|_| "copies"), soak.rdma.as_ref().map(|_| "RDMA")]
-        .into_iter()
-        .flatten()
-        .join(" and ");
+    let traffic =
+        [("copies", soak.copies.is_some()), ("RDMA", soak.rdma.is_some()), ("NCCL", soak.collectives.is_some())];
+    let with = traffic.iter().filter(|(_, ran)| *ran).map(|(name, _)| name).join(" and ");
     let mut seen = format!("{asked_s} s {}", if soak.pulse { "of pulses" } else { "at full load" });
     seen.extend((!with.is_empty()).then(|| format!(" with {with}")));
     seen.extend(stage::untested(scope, attempt.job.gpus()).map(|gap| format!(", but {gap}")));

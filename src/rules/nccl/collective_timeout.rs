@@ -1,4 +1,4 @@
-use crate::analysis::{Incident, Symptom};
+use crate::analysis::{Incident, Symptom, usable};
 use crate::model::{Action, Finding, Outcome, RuleId, Severity};
 use crate::rules::{Check, CheckOutcome, Rule, Scope, incident, worker_failure};
 
@@ -14,22 +14,25 @@ pub static RULE: Rule = Rule {
 };
 
 fn inspect(scope: &Scope, findings: &mut Vec<Finding>) -> CheckOutcome {
-    if let Some(incident) = Incident::find(scope.request, scope.node, Symptom::Hang)
-        && let Outcome::Hung { call, waited_s } = &incident.attempt.outcome
-    {
+    for incident in Incident::distinct(scope.request, scope.node, Symptom::Hang) {
+        let Outcome::Hung { call, waited_s } = &incident.attempt.outcome else { continue };
         let after = if incident.is_in_teardown() { ", after the collectives had finished," } else { "" };
         let what = format!("no progress for {waited_s:.0} s in {}{after}", call.name);
         let mut finding = incident::finding(&incident, scope, &RULE, Severity::Fail, &what);
-        if finding.rule == RULE.id {
+        if finding.rule == RULE.id && finding.action == RULE.action {
             finding.next_steps.truncate(1);
             finding.next_steps.extend(LIVE_STEPS.map(String::from));
         }
         findings.push(finding);
     }
-    for (evidence, attempt) in scope.first_hand_attempts().filter(|(_, attempt)| !attempt.broke()) {
-        if let Outcome::Hung { call, waited_s } = &attempt.outcome
-            && call.is_nccl()
-        {
+    for (evidence, attempt) in scope.first_hand_attempts() {
+        let Outcome::Hung { call, waited_s } = &attempt.outcome else { continue };
+        if call.is_nccl() && attempt.broke() && attempt.job.soak().is_some() {
+            let message =
+                format!("no progress for {waited_s:.0} s in {}, only in the soak", worker_failure::place(call));
+            let finding = RULE.finding(Severity::Fail, message).about(usable::blame(scope.node, attempt));
+            findings.push(finding.only_step(LIVE_STEPS[1]).first_step(LIVE_STEPS[0]).citing([evidence]));
+        } else if call.is_nccl() && !attempt.broke() {
             let who = worker_failure::who(attempt);
             let message = format!("no progress for {waited_s:.0} s in {}: a signal had stopped {who}", call.name);
             findings.push(worker_failure::from_outside(&RULE, message, attempt, evidence));

@@ -6,6 +6,7 @@ pub mod nccl_error;
 mod nccl_missing;
 pub mod nccl_version_mismatch;
 pub mod nvls_failure;
+pub mod paths;
 pub mod ranks_not_joined;
 mod shm_too_small;
 pub mod transport_fallback;

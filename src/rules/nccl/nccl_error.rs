@@ -1,6 +1,6 @@
 use itertools::Itertools;
 
-use crate::model::{Action, Api, Finding, Outcome, RuleId, Severity, Stage};
+use crate::model::{Action, Api, Attempt, Finding, Origin, Outcome, Purpose, RuleId, Severity, Stage};
 use crate::rules::{Check, CheckOutcome, Rule, Scope};
 use crate::text::plural;
 
@@ -10,16 +10,18 @@ pub static RULE: Rule = Rule {
     explanation: "The message is NCCL's own. The first warning in its log is usually the cause.",
     next_steps: &["Read the log from its first warning; `NCCL_DEBUG=INFO` gives the context."],
     action: Action::FixConfig,
-    checks: &[Check { name: "collectives", run: inspect }],
+    checks: &[Check { name: "collectives", run: inspect }, Check { name: "checked-calls", run: checked_calls }],
 };
 
 fn inspect(scope: &Scope, findings: &mut Vec<Finding>) -> CheckOutcome {
-    let attempts = scope.first_hand_attempts().filter(|(_, attempt)| attempt.job.collective().is_some()).collect_vec();
-    let errors = attempts.iter().filter_map(|(evidence, attempt)| {
-        Some((evidence, attempt.outcome.error().filter(|error| error.api == Api::Nccl && attempt.broke())?))
-    });
-    let found = errors.map(|(place, error)| RULE.finding(Severity::Fail, error.to_string()).citing([place.clone()]));
-    findings.extend(found.take(1));
+    let error = |(evidence, attempt): (String, &Attempt)| {
+        let error = attempt.outcome.error().filter(|error| error.api == Api::Nccl && attempt.broke())?;
+        let path = attempt.job.any_collectives()?.path.map(|path| format!(", only with {path}"));
+        Some(RULE.finding(Severity::Fail, format!("{error}{}", path.unwrap_or_default())).citing([evidence]))
+    };
+    findings.extend(scope.first_hand_attempts().find_map(error));
+    let by_default = |attempt: &Attempt| attempt.job.collective().is_some_and(|job| job.path.is_none());
+    let attempts = scope.first_hand_attempts().filter(|(_, attempt)| by_default(attempt)).collect_vec();
     let jobs = attempts.iter().filter_map(|(_, attempt)| attempt.job.collective()).collect_vec();
     match attempts.iter().find(|(_, attempt)| !attempt.finished()).map(|(_, attempt)| &attempt.outcome) {
         Some(Outcome::Failed { error, .. }) => CheckOutcome::Skipped(format!("{} failed", error.call)),
@@ -37,5 +39,20 @@ fn inspect(scope: &Scope, findings: &mut Vec<Finding>) -> CheckOutcome {
             let layouts = jobs.iter().map(|job| job.layout).unique().join(" and ");
             CheckOutcome::Seen(format!("{what} on {ranks}, as {layouts}"))
         }),
+    }
+}
+
+/// How many calls of the standard collectives were checked, and how NCCL ran them. Wrong ones have a finding of their own.
+fn checked_calls(scope: &Scope, _: &mut Vec<Finding>) -> CheckOutcome {
+    let is_own = |origin: &Origin| {
+        scope.node.attempt(origin).is_some_and(|attempt| attempt.purpose == Purpose::Measure && attempt.is_first_hand())
+    };
+    let results = scope.facts.collectives.iter().filter(|it| is_own(&it.origin)).map(|it| &it.fact).collect_vec();
+    let choices = scope.facts.transports.iter().filter(|it| is_own(&it.origin)).flat_map(|it| &it.choices);
+    let are_right = results.iter().all(|it| it.checked_calls.is_some() && it.corruption.is_none());
+    if scope.request.sweep.is_none() && !results.is_empty() && are_right {
+        CheckOutcome::Seen(super::paths::checked(&results, choices))
+    } else {
+        CheckOutcome::Unlisted
     }
 }

@@ -5,7 +5,7 @@ use strum::IntoEnumIterator;
 
 use super::run_incomplete::RULE;
 use crate::analysis::rdma::takes_traffic;
-use crate::analysis::{Analysis, Obstacle, Relevance, Speed, largest_fitting_bytes, unsupported, usable};
+use crate::analysis::{Analysis, Obstacle, Relevance, Speed, sweep, unsupported, usable};
 use crate::model::{Attempt, Ending, Finding, GpuIndex, Job, Origin, Outcome, Part, Severity, Stage, Sweep, TestKind};
 use crate::rules::{CheckOutcome, Scope, worker_failure};
 use crate::text::gpu_list;
@@ -115,7 +115,7 @@ fn types_cut(scope: &Scope) -> Option<Finding> {
 
 fn sizes_cut(scope: &Scope) -> Option<Finding> {
     let gpus = ranks(scope);
-    let largest = largest_fitting_bytes(scope.node, &gpus);
+    let largest = sweep::largest_bytes(scope.request, scope.node, &gpus);
     let is_cut = |sweep: &Sweep| sweep.sizes_bytes.iter().any(|&bytes| bytes > largest);
     let asked = scope.request.sweep.as_ref().map(|asked| asked.sweeps.iter().any(is_cut));
     // The standard collectives need their 1 GiB to be judged at all.

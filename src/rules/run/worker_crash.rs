@@ -17,9 +17,8 @@ pub static RULE: Rule = Rule {
 };
 
 fn inspect(scope: &Scope, findings: &mut Vec<Finding>) -> CheckOutcome {
-    if let Some(incident) = Incident::find(scope.request, scope.node, Symptom::Crash)
-        && let Outcome::Crashed { call, how } = &incident.attempt.outcome
-    {
+    for incident in Incident::distinct(scope.request, scope.node, Symptom::Crash) {
+        let Outcome::Crashed { call, how } = &incident.attempt.outcome else { continue };
         let what = format!("{} died ({how}) in {}", worker_failure::who(incident.attempt), call.name);
         findings.push(incident::finding(&incident, scope, &RULE, Severity::Fail, &what));
     }

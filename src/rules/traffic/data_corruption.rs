@@ -2,7 +2,7 @@ use itertools::Itertools;
 use strum::IntoEnumIterator;
 
 use crate::analysis::{Incident, Measurement, Relevance, Symptom, suspects};
-use crate::model::{Action, Corruption, Finding, RdmaRoute, RuleId, Severity, Shape, TestKind};
+use crate::model::{Action, Corruption, Finding, Origin, Part, RdmaRoute, RuleId, Severity, Shape, Test, TestKind};
 use crate::rules::{Check, CheckOutcome, Rule, Scope, incident, merge};
 use crate::text::plural;
 
@@ -24,7 +24,7 @@ pub const ON_THE_NETWORK: &str =
 fn inspect(scope: &Scope, findings: &mut Vec<Finding>) -> CheckOutcome {
     merge::wrong_data(
         findings,
-        TestKind::iter().filter(|kind| kind.is_traffic()).filter_map(|kind| of_kind(scope, kind)),
+        TestKind::iter().filter(|kind| kind.is_traffic()).flat_map(|kind| of_kind(scope, kind)),
     );
     let traffic = || scope.measurements().iter().filter(|it| it.kind().is_traffic());
     let checked: f64 = traffic().map(|it| it.checked_bytes as f64).sum();
@@ -36,20 +36,52 @@ fn inspect(scope: &Scope, findings: &mut Vec<Finding>) -> CheckOutcome {
     }
 }
 
-fn of_kind(scope: &Scope, kind: TestKind) -> Option<Finding> {
+fn of_kind(scope: &Scope, kind: TestKind) -> Vec<Finding> {
     let all = scope.measurements().iter().filter(|it| it.kind() == kind && it.relevance != Relevance::AcrossNodes);
     // Wrong bytes on the wire are placed by their partners, in the `rdma-wire` check.
-    let all = all.filter(|it| it.rdma_route().is_none_or(RdmaRoute::is_loopback));
+    let all = all.filter(|it| it.rdma_route().is_none_or(RdmaRoute::is_loopback)).collect_vec();
+    match all.iter().find(|it| it.wrong.is_some()) {
+        Some(first) if first.test.shape() == Shape::Group && first.conditions.bytes.is_some() => {
+            of_groups(scope, &all, first)
+        }
+        _ => Vec::from_iter(of_pairs(scope, kind, &all)),
+    }
+}
+
+/// The endpoints of a group do not say which is at fault, but its reruns may.
+fn of_groups(scope: &Scope, all: &[&Measurement], first: &Measurement) -> Vec<Finding> {
+    let what = |it: &Measurement| {
+        let bytes = it.conditions.bytes.unwrap_or(0);
+        let calls = it.checked_bytes / bytes.max(1);
+        let among = if calls > 1 { format!("in {calls} calls, ") } else { String::new() };
+        format!("{among}{} of {bytes} bytes gave {}", it.label, describe(it, "element").unwrap_or_default())
+    };
+    let traced = |incident: Incident| {
+        let wrong = all.iter().find(|it| it.wrong.is_some() && it.origin == Origin::Attempt(incident.index))?;
+        Some(incident::finding(&incident, scope, &RULE, Severity::Fail, &format!("{},", what(wrong))))
+    };
+    let untraced = || {
+        let mut logs = scope.facts.transports.iter().filter(|it| it.origin == first.origin);
+        let choice = logs.find_map(|it| match first.test {
+            Test::Collective { operation, .. } => it.choice(operation.collective, first.conditions.bytes?),
+            _ => None,
+        });
+        let in_the_soak = first.conditions.at_full_power;
+        let mut message = what(first);
+        message.extend(choice.filter(|_| in_the_soak).map(|choice| format!(" ({choice})")));
+        message.extend(in_the_soak.then_some(", only in the soak"));
+        RULE.finding(Severity::Fail, message)
+            .about(in_the_soak.then_some(Part::Fabric))
+            .citing([scope.cite(&first.origin)])
+    };
+    let incidents = Incident::distinct(scope.request, scope.node, Symptom::Wrong);
+    incidents.into_iter().filter_map(traced).pad_using(1, |_| untraced()).collect()
+}
+
+fn of_pairs(scope: &Scope, kind: TestKind, all: &[&Measurement]) -> Option<Finding> {
+    let all = all.iter().copied();
     let wrong = all.clone().filter(|it| it.wrong.is_some()).collect_vec();
     let first = wrong.first()?;
-    // The endpoints of a group do not say which is at fault, but its reruns may.
-    if let (Shape::Group, Some(bytes)) = (first.test.shape(), first.conditions.bytes) {
-        let what = format!("{} of {bytes} bytes gave {}", first.label, describe(first, "element")?);
-        return Some(match Incident::find(scope.request, scope.node, Symptom::Wrong) {
-            Some(incident) => incident::finding(&incident, scope, &RULE, Severity::Fail, &format!("{what},")),
-            None => RULE.finding(Severity::Fail, what).citing([scope.cite(&first.origin)]),
-        });
-    }
     let counts = format!("{} of {} {}", wrong.len(), all.clone().count(), kind.noun());
     let when = if wrong.iter().all(|it| it.conditions.at_full_power) { ", only at full power" } else { "" };
     let message = format!("{counts} delivered wrong bytes{when}; {}: {}", first.label, describe(first, "word")?);

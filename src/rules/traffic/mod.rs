@@ -1,5 +1,6 @@
+pub mod asked_floor;
 pub mod data_corruption;
-mod high_latency;
+pub mod high_latency;
 pub mod low_bandwidth;
 mod p2p_unavailable;
 mod pasted;

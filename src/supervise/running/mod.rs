@@ -9,8 +9,9 @@ use slot::WorkerSlot;
 
 use super::pool::{WorkerPool, WorkerRole};
 use super::process::{Environment, Process};
-use super::{Exchange, environment};
-use crate::model::{Attempt, Job, Layout, Limits, Node, Outcome, Rank, Request, Stage};
+use super::rows::{Cycles, RowMerger};
+use super::{Exchange, News, environment};
+use crate::model::{Attempt, Average, Job, Layout, Limits, Node, Outcome, Rank, Request, Stage};
 use crate::plan::Task;
 use crate::worker::protocol::{Assignment, GpuAddress, Order};
 
@@ -28,6 +29,11 @@ pub struct Running {
     first_failure: Option<Instant>,
     id_delivered: bool,
     released: bool,
+    merger: RowMerger,
+    cycles: Cycles,
+    /// It is the user's sweep, whose rows and log are shown as they come.
+    is_shown: bool,
+    waits_for_other_groups: bool,
 }
 
 impl Running {
@@ -41,15 +47,21 @@ impl Running {
             }
             None => vec![(None, task.job.gpus().to_vec())],
         };
-        let environment_of = |rank| environment::for_worker(&task.job, rank, request, node);
+        let environment_of = |rank| environment::for_worker(&task, rank, request, node);
         let environment = environment_of(places.first().and_then(|&(rank, _)| rank));
+        let is_shown = task.users_sweep(request).is_some();
         let slot = |(rank, gpus)| {
-            let process = role
+            let mut process = role
                 .and_then(|role| pool.take(role))
                 .map_or_else(|| Process::spawn(&pool.program, &environment_of(rank)), Ok);
+            process.iter_mut().filter(|_| is_shown).for_each(|process| drop(process.take_log_lines()));
             WorkerSlot::new(process, assignment(&task.job, rank, request, node), gpus)
         };
         let slots = places.into_iter().map(slot).collect();
+        let merger = task.job.any_collectives().map_or(RowMerger::new(1, Average::Mean), |job| {
+            let each = if job.layout == Layout::ProcessPerGpu { 1 } else { job.ranks_per_thread() };
+            RowMerger::new(job.gpus.len().div_ceil(each), job.method.average)
+        });
         let limits = Limits { startup_s: task.startup_s.unwrap_or(request.limits.startup_s), ..request.limits };
         Self {
             task,
@@ -62,6 +74,10 @@ impl Running {
             first_failure: None,
             id_delivered: false,
             released: false,
+            merger,
+            cycles: Cycles::default(),
+            is_shown,
+            waits_for_other_groups: false,
         }
     }
 
@@ -81,8 +97,14 @@ impl Running {
         !self.is_over() && self.slots.iter().any(|slot| slot.loading)
     }
 
-    pub fn take_progress(&mut self) -> Option<String> {
-        self.slots.iter_mut().find_map(|slot| slot.progress.take())
+    pub fn waits_for_other_groups(&self) -> bool {
+        self.waits_for_other_groups
+    }
+
+    pub fn take_news(&mut self) -> Vec<News> {
+        let progress = self.slots.iter_mut().find_map(|slot| slot.progress.take()).map(News::Progress);
+        let shown = self.slots.iter_mut().filter(|_| self.is_shown).filter_map(|slot| slot.process.as_mut());
+        shown.map(|process| News::Log { pid: process.pid(), lines: process.take_log_lines() }).chain(progress).collect()
     }
 
     pub fn went_wrong(&self) -> bool {
@@ -100,6 +122,7 @@ impl Running {
             return;
         }
         self.slots.iter_mut().for_each(|slot| slot.advance(&self.limits));
+        self.collect_rows(exchange);
         let group = self.task.job.group();
         if let (Job::Rdma(_), Some(group), [slot]) = (&self.task.job, group, &mut self.slots[..]) {
             // The two ends take turns, so only one message is ever on its way.
@@ -111,6 +134,29 @@ impl Running {
         let doomed = self.went_wrong() || group.is_some_and(|group| exchange.abandoned(group));
         if doomed && self.first_failure.get_or_insert_with(Instant::now).elapsed() >= GRACE {
             self.cut_short();
+        }
+    }
+
+    fn collect_rows(&mut self, exchange: &mut dyn Exchange) {
+        let is_one_process = self.slots.len() == 1;
+        for (rank, part) in self.slots.iter_mut().flat_map(|slot| slot.rows.drain(..)) {
+            let Some(mut row) = self.merger.add(rank.0 as usize, part) else { continue };
+            self.cycles.add(&row);
+            if is_one_process && row.iterations_us_by_process.len() > 1 {
+                row.iterations_us_by_process = vec![row.result.iterations_us.clone()];
+            }
+            if self.is_shown {
+                exchange.share(row);
+            }
+        }
+        if self.slots.iter().all(|slot| slot.is_ready) {
+            self.slots.iter_mut().for_each(|slot| slot.is_ready = false);
+            self.waits_for_other_groups = true;
+            exchange.ready();
+        }
+        if self.waits_for_other_groups && exchange.may_go() {
+            self.waits_for_other_groups = false;
+            self.slots.iter_mut().for_each(|slot| slot.send(&Order::Go));
         }
     }
 

@@ -5,7 +5,7 @@ use std::time::Instant;
 use super::Running;
 use super::slot::WorkerSlot;
 use crate::host::settings;
-use crate::model::{Attempt, CollectiveResult, Fact, Gpu, Log, Node, Origin, Outcome, WorkerEnd, stats};
+use crate::model::{Attempt, Fact, Gpu, Log, Node, Origin, Outcome, WorkerEnd, stats};
 use crate::parse::nccl_log;
 use crate::supervise::transcript::{Transcript, excerpt};
 
@@ -16,17 +16,25 @@ impl Running {
         let origin = Origin::Attempt(node.attempts.len());
         let (logs, nccl_text) = self.take_logs(node);
         let all_facts = |slot: &mut WorkerSlot| {
-            slot.facts.drain(..).chain(std::mem::take(&mut slot.results_so_far).into_values().flatten()).collect()
+            let so_far = std::mem::take(&mut slot.results_so_far).into_values().flatten();
+            std::mem::take(&mut slot.facts).into_iter().chain(so_far)
         };
-        let mut facts = merge_ranks(self.slots.iter_mut().map(all_facts));
+        let mut facts: Vec<Fact> = self.slots.iter_mut().flat_map(all_facts).collect();
+        self.merger.unfinished_and_wrong().for_each(|row| self.cycles.add(&row));
+        let is_sustained = self.task.job.collective().is_some_and(|job| job.sustain_s.is_some() && job.span.is_some());
+        facts.extend(self.cycles.results(is_sustained).map(Fact::from));
         let workers: Vec<WorkerEnd> = self.slots.iter().map(worker_end).collect();
         let outcome =
             workers.iter().min_by_key(|end| suspicion(end)).map_or(Outcome::Finished, |end| end.outcome.clone());
-        if self.task.job.collective().is_some() {
+        if self.task.job.any_collectives().is_some() {
             // NCCL's last warning may not have reached the log.
             let last = outcome.error().and_then(|error| error.last_warning.as_ref());
             let unlogged = last.filter(|&it| !nccl_text.contains(it)).map(|warning| format!("NCCL WARN {warning}\n"));
-            facts.extend(nccl_log::facts(&(nccl_text + &unlogged.unwrap_or_default())));
+            let logged = nccl_log::facts(&(nccl_text + &unlogged.unwrap_or_default()));
+            // A path that does not apply is no fault, whatever NCCL says of it.
+            let is_refused =
+                self.task.job.collective().is_some_and(|job| job.path.is_some()) && outcome.lacks_the_algorithm();
+            facts.extend(logged.into_iter().filter(|_| !is_refused));
         }
         if let Some(earlier) = self.task.follows.filter(|_| self.task.job.is_probe()) {
             replace_inventory(node, earlier, &mut facts);
@@ -117,32 +125,4 @@ fn suspicion(end: &WorkerEnd) -> u8 {
         Outcome::CutShort { .. } | Outcome::Unknown => 6,
         Outcome::Finished => 7,
     }
-}
-
-/// Each rank reports the same rows. A row counts if every rank finished it, or any found it wrong.
-fn merge_ranks(ranks: impl Iterator<Item = Vec<Fact>>) -> Vec<Fact> {
-    let (mut merged, mut rows, mut count) = (Vec::new(), Vec::<Vec<CollectiveResult>>::new(), 0);
-    for facts in ranks {
-        count += 1;
-        let mut row = 0;
-        for fact in facts {
-            let Fact::CollectiveResult(result) = fact else {
-                merged.push(fact);
-                continue;
-            };
-            rows.resize_with(rows.len().max(row + 1), Vec::new);
-            rows[row].push(*result);
-            row += 1;
-        }
-    }
-    for parts in
-        rows.into_iter().filter(|parts| parts.len() == count || parts.iter().any(|part| part.corruption.is_some()))
-    {
-        let mut result = parts[0].clone();
-        result.set_time(parts.iter().map(|part| part.time_us).sum::<f64>() / parts.len() as f64);
-        result.wrong = parts.iter().map(|part| part.wrong).sum();
-        result.corruption = parts.into_iter().find_map(|part| part.corruption);
-        merged.push(result.into());
-    }
-    merged
 }

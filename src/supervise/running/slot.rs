@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use nix::sys::signal::Signal;
 
-use crate::model::{Call, Fact, GpuIndex, Limits, Outcome, Phase, Rank, VendorError, stats};
+use crate::model::{Call, Fact, GpuIndex, Limits, Outcome, Phase, Rank, Row, VendorError, stats};
 use crate::supervise::process::Process;
 use crate::supervise::transcript::Transcript;
 use crate::worker::protocol::{Assignment, Event, Order, STARVED};
@@ -31,6 +31,9 @@ pub struct WorkerSlot {
     pub stopped: bool,
     pub facts: Vec<Fact>,
     pub results_so_far: BTreeMap<Option<GpuIndex>, Vec<Fact>>,
+    /// Those that have yet to be joined with the other ranks'.
+    pub rows: Vec<(Rank, Row)>,
+    pub is_ready: bool,
     /// The latest word on a soak, until it is shown.
     pub progress: Option<String>,
     pub output: [Transcript; 2],
@@ -58,6 +61,8 @@ impl WorkerSlot {
             stopped: false,
             facts: Vec::new(),
             results_so_far: BTreeMap::new(),
+            rows: Vec::new(),
+            is_ready: false,
             progress: None,
             output: Default::default(),
             startup_s: 0.0,
@@ -102,6 +107,8 @@ impl WorkerSlot {
 
     fn note(&mut self, event: Event) {
         match event {
+            // Another thread may go on for a moment after one has failed.
+            Event::Call(_) | Event::Failed(..) if self.outcome.is_some() => {}
             Event::Call(call) => {
                 tracing::trace!("worker {}: {} {:?}", self.pid.unwrap_or(0), call.name, call.gpus);
                 if self.call.phase == Phase::Startup {
@@ -111,6 +118,8 @@ impl WorkerSlot {
             }
             Event::Fact(fact) => self.facts.push(fact),
             Event::ResultsSoFar(gpu, facts) => drop(self.results_so_far.insert(gpu, facts)),
+            Event::Row(rank, row) => self.rows.push((rank, *row)),
+            Event::Ready => self.is_ready = true,
             Event::Progress(text) => self.progress = Some(text),
             Event::UniqueId(id) => self.unique_id = Some(id),
             Event::UnderLoad => self.loading = true,

@@ -14,7 +14,14 @@ pub struct Buffer {
     context: Context,
     address: u64,
     bytes: u64,
-    pinned: bool,
+    kind: Kind,
+}
+
+enum Kind {
+    Device,
+    Pinned,
+    /// Another library allocated it, and frees it.
+    Foreign,
 }
 
 impl Buffer {
@@ -23,7 +30,13 @@ impl Buffer {
         let mut address = 0;
         // SAFETY: the pointer is to a live integer.
         unsafe { call!(cuMemAlloc_v2(&mut address, bytes as usize)) }?;
-        Ok(Self { context, address, bytes, pinned: false })
+        Ok(Self { context, address, bytes, kind: Kind::Device })
+    }
+
+    /// # Safety
+    /// The range must be device memory of this context, and stay allocated while the buffer is used.
+    pub(in crate::sys) unsafe fn foreign(context: Context, address: u64, bytes: u64) -> Self {
+        Self { context, address, bytes, kind: Kind::Foreign }
     }
 
     /// On the NUMA node that the calling thread is bound to.
@@ -34,7 +47,7 @@ impl Buffer {
         unsafe {
             call!(cuMemHostAlloc(&mut pointer, bytes as usize, CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP))
         }?;
-        Ok(Self { context, address: pointer as u64, bytes, pinned: true })
+        Ok(Self { context, address: pointer as u64, bytes, kind: Kind::Pinned })
     }
 
     /// Exports device memory as a dma-buf. Its size must be a multiple of 2 MiB, which also makes CUDA align it.
@@ -59,10 +72,10 @@ impl Drop for Buffer {
     fn drop(&mut self) {
         // SAFETY: the address came from the matching allocation call, and both calls wait for work in flight.
         let freed = self.context.make_current().and_then(|()| unsafe {
-            if self.pinned {
-                call!(cuMemFreeHost(self.address as *mut c_void))
-            } else {
-                call!(cuMemFree_v2(self.address))
+            match self.kind {
+                Kind::Device => call!(cuMemFree_v2(self.address)),
+                Kind::Pinned => call!(cuMemFreeHost(self.address as *mut c_void)),
+                Kind::Foreign => Ok(()),
             }
         });
         // A context that cannot free memory fails its next call too, and that is reported.
@@ -95,7 +108,7 @@ impl Region<'_> {
         self.read_into(&mut words).map(|()| words)
     }
 
-    pub(super) fn read_into(self, words: &mut [u64]) -> Result<()> {
+    pub fn read_into(self, words: &mut [u64]) -> Result<()> {
         let source = self.part(0, size_of_val(words) as u64);
         self.context.make_current()?;
         // SAFETY: both ranges hold exactly this many bytes.

@@ -8,6 +8,8 @@ use crate::model::{Api, VendorError};
 use crate::sys::dynamic::Dynamic;
 
 pub type Comm = *mut c_void;
+/// The handle of a registered buffer or of a window.
+pub type Registration = usize;
 /// A device address.
 type Data = u64;
 
@@ -57,6 +59,12 @@ entry_points! {
         ncclAlltoAll(Data, Data, usize, c_int, Comm, CUstream);
         ncclGather(Data, Data, usize, c_int, c_int, Comm, CUstream);
         ncclScatter(Data, Data, usize, c_int, c_int, Comm, CUstream);
+        ncclMemAlloc(*mut Data, usize);
+        ncclMemFree(Data);
+        ncclCommRegister(Comm, Data, usize, *mut Registration);
+        ncclCommDeregister(Comm, Registration);
+        ncclCommWindowRegister(Comm, Data, usize, *mut Registration, c_int);
+        ncclCommWindowDeregister(Comm, Registration);
     }
 }
 

@@ -2,31 +2,43 @@
 
 use std::ffi::c_int;
 
+use cudarc::driver::sys::CUstream;
+
 use super::api::Comm;
 use super::{Nccl, UniqueId};
-use crate::model::{Collective, CudaOrdinal, Operation, Rank};
+use crate::model::{Collective, CudaOrdinal, DataType, Operation, Rank};
 use crate::sys::cuda::{Region, Result, Stream};
 
 const IN_PROGRESS: c_int = 7;
 
+type Transfer = unsafe extern "C" fn(u64, usize, c_int, c_int, Comm, CUstream) -> c_int;
+
 pub struct Communicator {
-    nccl: &'static Nccl,
-    handle: Comm,
-    stream: Stream,
+    pub(super) nccl: &'static Nccl,
+    pub(super) handle: Comm,
+    pub(super) stream: Stream,
     pub rank: Rank,
     pub ranks: u32,
 }
 
+// SAFETY: NCCL lets any thread use a communicator, one at a time. The type is not `Sync`.
+unsafe impl Send for Communicator {}
+
 impl Communicator {
-    /// This process's one rank, on the stream's GPU.
-    pub fn join(nccl: &'static Nccl, id: UniqueId, rank: Rank, ranks: u32, stream: Stream) -> Result<Self> {
-        stream.context.make_current()?;
-        let mut handle = std::ptr::null_mut();
-        // SAFETY: the pointer is to a live handle.
-        nccl.api.check("ncclCommInitRank", unsafe {
-            (nccl.api.ncclCommInitRank)(&mut handle, ranks as c_int, id, rank.0 as c_int)
-        })?;
-        Ok(Self { nccl, handle, stream, rank, ranks })
+    /// The ranks from `first` on, one on each stream's GPU.
+    pub fn join(nccl: &'static Nccl, id: UniqueId, first: Rank, ranks: u32, streams: &[Stream]) -> Result<Vec<Self>> {
+        let mut handles = vec![std::ptr::null_mut(); streams.len()];
+        let mut join = || {
+            (first.0..).zip(streams).zip(&mut handles).try_for_each(|((rank, stream), handle)| {
+                stream.context.make_current()?;
+                // SAFETY: the pointer is to a handle that outlives the group.
+                let code = unsafe { (nccl.api.ncclCommInitRank)(handle, ranks as c_int, id, rank as c_int) };
+                nccl.api.check("ncclCommInitRank", code)
+            })
+        };
+        if streams.len() > 1 { nccl.group(join) } else { join() }?;
+        let each = itertools::izip!(first.0.., handles, streams);
+        Ok(each.map(|(rank, handle, &stream)| Self { nccl, handle, stream, rank: Rank(rank), ranks }).collect())
     }
 
     /// Every rank, in this process.
@@ -45,61 +57,55 @@ impl Communicator {
             .collect())
     }
 
-    /// Enqueues one collective, within a group. `piece` is the bytes that go with the count that NCCL is given.
-    pub fn enqueue(&self, operation: Operation, send: Region, receive: Region, piece: u64) -> Result<()> {
+    /// Enqueues one collective, within a group. `piece` is the bytes that go with the count that NCCL is given. The
+    /// result is `None` if this NCCL leaves the collective to sends and receives.
+    pub fn enqueue(&self, operation: Operation, send: Region, receive: Region, piece: u64) -> Option<Result<()>> {
         let (sent, received) = operation.collective.pieces(self.ranks);
-        let (from, to) = (send.part(0, piece * sent).address, receive.part(0, piece * received).address);
+        let ends = || (send.part(0, piece * sent).address, receive.part(0, piece * received).address);
+        let (from, to) = (operation.collective != Collective::Alltoallv).then(ends)?;
         let count = (piece / operation.data_type.bytes()) as usize;
         let (dtype, op, root) =
             (operation.data_type as c_int, operation.reduction as c_int, operation.root.unwrap_or(0) as c_int);
         let (api, comm, stream) = (&self.nccl.api, self.handle, self.stream.handle);
-        self.stream.context.make_current()?;
+        if let Err(error) = self.stream.context.make_current() {
+            return Some(Err(error));
+        }
         // SAFETY: the regions were just checked to hold what the collective reads and writes.
-        let native = unsafe {
+        let code = unsafe {
             match operation.collective {
-                Collective::AllReduce => Some((api.ncclAllReduce)(from, to, count, dtype, op, comm, stream)),
-                Collective::ReduceScatter => Some((api.ncclReduceScatter)(from, to, count, dtype, op, comm, stream)),
-                Collective::Reduce => Some((api.ncclReduce)(from, to, count, dtype, op, root, comm, stream)),
-                Collective::AllGather => Some((api.ncclAllGather)(from, to, count, dtype, comm, stream)),
-                Collective::Broadcast => Some((api.ncclBroadcast)(from, to, count, dtype, root, comm, stream)),
-                Collective::Alltoall => api.ncclAlltoAll.map(|call| call(from, to, count, dtype, comm, stream)),
-                Collective::Gather => api.ncclGather.map(|call| call(from, to, count, dtype, root, comm, stream)),
-                Collective::Scatter => api.ncclScatter.map(|call| call(from, to, count, dtype, root, comm, stream)),
-                Collective::Sendrecv | Collective::Unknown => None,
+                Collective::AllReduce => (api.ncclAllReduce)(from, to, count, dtype, op, comm, stream),
+                Collective::ReduceScatter => (api.ncclReduceScatter)(from, to, count, dtype, op, comm, stream),
+                Collective::Reduce => (api.ncclReduce)(from, to, count, dtype, op, root, comm, stream),
+                Collective::AllGather => (api.ncclAllGather)(from, to, count, dtype, comm, stream),
+                Collective::Broadcast => (api.ncclBroadcast)(from, to, count, dtype, root, comm, stream),
+                Collective::Alltoall => api.ncclAlltoAll?(from, to, count, dtype, comm, stream),
+                Collective::Gather => api.ncclGather?(from, to, count, dtype, root, comm, stream),
+                Collective::Scatter => api.ncclScatter?(from, to, count, dtype, root, comm, stream),
+                Collective::Sendrecv | Collective::Hypercube | Collective::Alltoallv | Collective::Unknown => {
+                    return None;
+                }
             }
         };
-        match native {
-            Some(code) => api.check(operation.collective.call_name(), code),
-            None => self.exchange(operation, send, receive, piece),
-        }
+        Some(api.check(operation.collective.call_name(), code))
     }
 
-    /// The collectives that older NCCL versions leave to sends and receives.
-    fn exchange(&self, operation: Operation, send: Region, receive: Region, piece: u64) -> Result<()> {
-        let (me, root) = (self.rank.0, operation.root.unwrap_or(0));
-        let only = |peer: u32| vec![(peer, 0)];
-        let everyone =
-            |wanted: bool| (0..self.ranks).filter(|_| wanted).map(|peer| (peer, u64::from(peer) * piece)).collect();
-        let (sends, receives): (Vec<_>, Vec<_>) = match operation.collective {
-            Collective::Alltoall => (everyone(true), everyone(true)),
-            Collective::Gather => (only(root), everyone(me == root)),
-            Collective::Scatter => (everyone(me == root), only(root)),
-            _ => (only((me + 1) % self.ranks), only((me + self.ranks - 1) % self.ranks)),
-        };
-        let api = &self.nccl.api;
-        let (count, dtype) = ((piece / operation.data_type.bytes()) as usize, operation.data_type as c_int);
-        for (name, call, region, peers) in
-            [("ncclSend", api.ncclSend, send, sends), ("ncclRecv", api.ncclRecv, receive, receives)]
-        {
-            for (peer, offset) in peers {
-                let address = region.part(offset, piece).address;
-                // SAFETY: the address was just checked to hold `count` elements.
-                api.check(name, unsafe {
-                    call(address, count, dtype, peer as c_int, self.handle, self.stream.handle)
-                })?;
-            }
-        }
-        Ok(())
+    /// Within a group.
+    pub fn send(&self, region: Region, data_type: DataType, peer: Rank) -> Result<()> {
+        self.transfer("ncclSend", self.nccl.api.ncclSend, region, data_type, peer)
+    }
+
+    /// Within a group.
+    pub fn receive(&self, region: Region, data_type: DataType, peer: Rank) -> Result<()> {
+        self.transfer("ncclRecv", self.nccl.api.ncclRecv, region, data_type, peer)
+    }
+
+    fn transfer(&self, name: &str, call: Transfer, region: Region, data_type: DataType, peer: Rank) -> Result<()> {
+        self.stream.context.make_current()?;
+        let count = (region.bytes() / data_type.bytes()) as usize;
+        // SAFETY: the region holds `count` elements.
+        self.nccl.api.check(name, unsafe {
+            call(region.address, count, data_type as c_int, peer.0 as c_int, self.handle, self.stream.handle)
+        })
     }
 
     /// Whether the stream has drained. A network error shows only here, and would leave the stream spinning for ever.

@@ -2,12 +2,14 @@
 
 mod api;
 mod communicator;
+mod registered;
 
 use std::path::Path;
 
 use api::EntryPoints;
 pub use api::UniqueId;
 pub use communicator::Communicator;
+pub use registered::MessageBuffer;
 
 use super::cuda::Result;
 use super::locate;

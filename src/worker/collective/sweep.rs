@@ -1,191 +1,206 @@
-//! One operation at each of its sizes: checked calls first, then timed ones.
+//! A job's sweeps, row by row: checked calls first, then timed ones.
 
 use std::time::{Duration, Instant};
 
 use itertools::Itertools;
 
+use super::check::Checked;
 use super::shape::Shape;
-use crate::model::{Call, CollectiveJob, CollectiveResult, Corruption, GpuIndex, Phase, Sweep};
-use crate::sys::cuda::{Buffer, Event, MismatchCounter, Region, Result, Stream, Values};
-use crate::sys::nccl::{Communicator, Nccl};
-use crate::worker::channel::Channel;
-use crate::worker::driver::OpenGpu;
-use crate::worker::{pattern_seed, protocol};
+use super::team::Team;
+use super::timing::Timing;
+use crate::model::{Blocking, Call, CollectiveResult, Fact, Phase, Row, Sweep, stats};
+use crate::sys::cuda::Result;
+use crate::worker::protocol::{Event, Order};
+use crate::worker::soak::Traffic;
 
-/// No reduction of the inputs gives all ones.
-const POISON: u8 = 0xff;
+/// Below this size a call's time is all latency, which does not grow.
+const LATENCY_BOUND_BYTES: u64 = 1 << 20;
+/// A first size of this many bytes has no smaller one to predict its time, and may need more than `--stall`.
+const LARGE_BYTES: u64 = 64 << 20;
+/// For so long a soak's load is looked after while calls are waited for. After that, only their end counts as progress.
+const PATIENCE: Duration = Duration::from_secs(1);
 
-/// One of this process's ranks.
-pub struct Member {
-    pub gpu: OpenGpu,
-    pub communicator: Communicator,
-    stream: Stream,
-    send: Buffer,
-    receive: Buffer,
-    mismatches: MismatchCounter,
-    start: Event,
-    end: Event,
-}
-
-impl Member {
-    pub fn new(gpu: OpenGpu, stream: Stream, communicator: Communicator, largest: u64) -> Result<Self> {
-        let buffer = || {
-            let buffer = Buffer::on_device(gpu.context, largest.max(1).next_multiple_of(16))?;
-            // Timed calls run all over the buffer, and zeros would move faster than real data.
-            gpu.kernels.fill(stream, buffer.all(), u64::from(gpu.index.0)).map(|()| buffer)
-        };
-        let (start, end, mismatches) =
-            (Event::new(gpu.context)?, Event::new(gpu.context)?, MismatchCounter::new(gpu.context)?);
-        Ok(Self { gpu, communicator, stream, send: buffer()?, receive: buffer()?, mismatches, start, end })
-    }
-
-    fn shape(&self, shape: Shape) -> Shape {
-        Shape { rank: self.communicator.rank, ..shape }
-    }
-
-    fn regions(&self, shape: Shape, call: u32) -> (Region<'_>, Region<'_>) {
-        self.shape(shape).regions(self.send.all(), self.receive.all(), call)
-    }
-}
+const FOR_EVER_S: f64 = 1e8;
 
 pub struct Sweeper<'a> {
-    pub nccl: &'static Nccl,
-    pub members: Vec<Member>,
-    pub job: &'a CollectiveJob,
-    pub gpus: &'a [GpuIndex],
-    pub channel: &'a Channel,
+    pub team: Team<'a>,
     /// The same on every rank, so that all derive the same values.
-    pub checks_made: u64,
+    rows_done: u64,
+    seconds_per_byte: f64,
+    was_wrong: bool,
 }
 
-impl Sweeper<'_> {
-    pub fn run(&mut self, sweep: &Sweep) -> Result<()> {
-        let ranks = self.job.ranks();
-        let rank = self.job.first_rank();
-        let operation = sweep.operation;
-        let piece = |bytes| operation.piece_bytes(bytes, ranks);
-        let shape_of = |bytes, in_place| Shape { operation, in_place, piece: piece(bytes), rank, ranks };
-        // NCCL connects its ranks when a size first needs an algorithm, so one call at each doubling counts as start-up.
-        for &bytes in sweep.sizes_bytes.iter().dedup_by(|a, b| a.leading_zeros() == b.leading_zeros()) {
-            self.announce(shape_of(bytes, false), Phase::Startup, 0.0);
-            self.enqueue(shape_of(bytes, false), 0..1)?;
-            self.wait()?;
+impl<'a> Sweeper<'a> {
+    pub fn new(team: Team<'a>) -> Self {
+        Self { team, rows_done: 0, seconds_per_byte: 0.0, was_wrong: false }
+    }
+
+    pub fn run(&mut self) -> Result<()> {
+        let job = self.team.context.job;
+        if let Some(duration_s) = job.sustain_s {
+            return self.sustain(duration_s);
         }
-        let mut seconds_per_byte = 0.0;
-        for (&bytes, in_place) in sweep
-            .sizes_bytes
-            .iter()
-            .cartesian_product([false, true])
-            .filter(|&(_, in_place)| sweep.in_place || !in_place)
-        {
-            let shape = shape_of(bytes, in_place);
-            let one_call = seconds_per_byte * shape.total() as f64;
-            let mut corruptions = Vec::new();
-            let checks = if shape.is_checkable() { sweep.checks } else { 0 };
-            for _ in 0..checks {
-                self.announce(shape, Phase::Traffic, one_call);
-                corruptions.extend(self.check(shape)?);
+        if job.method.blocking != Blocking::Never {
+            self.connect_the_poll()?;
+        }
+        let mut first = 0;
+        for sweep in &job.sweeps {
+            self.connect(sweep)?;
+            for _ in (1..).take_while(|&cycle| job.method.cycles == 0 || cycle <= u64::from(job.method.cycles)) {
+                (first..).zip(sweep.rows()).try_for_each(|(index, row)| self.measure(sweep, row, index, None))?;
             }
-            let warmups = sweep.warmups.max(1);
-            self.announce(shape, Phase::Traffic, one_call * f64::from(warmups));
-            let started = Instant::now();
-            self.enqueue(shape, 0..warmups)?;
-            self.wait()?;
-            let each_s = started.elapsed().as_secs_f64() / f64::from(warmups);
-            self.announce(shape, Phase::Traffic, each_s * f64::from(sweep.iterations));
-            let seconds = self.time(shape, sweep.iterations)?;
-            // Below this size the time is all latency, which does not grow.
-            seconds_per_byte = seconds / shape.total().max(1 << 20) as f64;
-            let mut result = CollectiveResult {
-                operation: sweep.operation,
-                in_place,
-                bytes: shape.total(),
-                count: shape.piece / sweep.operation.data_type.bytes(),
-                ranks: Some(ranks),
-                nodes: Some(self.job.span.as_ref().map_or(1, |span| span.nodes.len() as u32)),
-                gpus: self.job.gpus.clone(),
-                wrong: (checks > 0).then(|| corruptions.iter().map(|corruption| corruption.wrong).sum()),
-                corruption: corruptions.into_iter().next(),
-                ..CollectiveResult::default()
-            };
-            result.set_time(seconds * 1e6);
-            self.channel.fact(result);
+            first += sweep.rows().count();
         }
         Ok(())
     }
 
-    fn announce(&self, shape: Shape, phase: Phase, predicted_s: f64) {
-        let name = shape.operation.collective.call_name().into();
-        let call = Call {
-            name,
-            phase,
-            gpus: self.gpus.into(),
-            nics: Vec::new(),
-            bytes: Some(shape.total()),
-            predicted_s: Some(predicted_s),
-        };
-        self.channel.send(&protocol::Event::Call(call));
-    }
-
-    /// One call on fresh values, compared on each GPU that receives.
-    fn check(&mut self, shape: Shape) -> Result<Vec<Corruption>> {
-        self.checks_made += 1;
-        let seed = pattern_seed(self.checks_made);
-        let values = Values { operation: shape.operation, seed, ranks: shape.ranks, rank: None, first: 0 };
-        for member in &self.members {
-            let (send, receive) = member.regions(shape, 0);
-            if receive.bytes() > 0 {
-                member.stream.set(receive, POISON)?;
-            }
-            let own = Values { rank: Some(member.communicator.rank), ..values };
-            member.gpu.kernels.fill_values(member.stream, send, own)?;
-            member.mismatches.clear(member.stream)?;
-        }
-        self.enqueue(shape, 0..1)?;
-        self.wait()?;
-        for member in &self.members {
-            let (_, receive) = member.regions(shape, 0);
-            for expected in member.shape(shape).expected() {
-                let values = Values { rank: expected.from, first: expected.first, ..values };
-                let piece = receive.part(expected.offset, shape.piece);
-                member.gpu.kernels.check_values(member.stream, piece, values, &member.mismatches)?;
-            }
-        }
-        let read =
-            self.members.iter().map(|member| member.stream.synchronize().and_then(|()| member.mismatches.read()));
-        read.flatten_ok().collect()
-    }
-
-    /// Seconds for one call, averaged over the calls and over this process's ranks.
-    fn time(&self, shape: Shape, iterations: u32) -> Result<f64> {
-        // An untimed call lines the ranks up on the GPUs themselves.
-        self.enqueue(shape, 0..1)?;
-        self.members.iter().try_for_each(|member| member.stream.record(member.start))?;
-        self.enqueue(shape, 1..iterations.saturating_add(1))?;
-        self.members.iter().try_for_each(|member| member.stream.record(member.end))?;
-        self.wait()?;
-        let total: f64 =
-            self.members.iter().map(|member| member.end.seconds_since(member.start)).sum::<Result<f64>>()?;
-        Ok(total / self.members.len() as f64 / f64::from(iterations.max(1)))
-    }
-
-    fn enqueue(&self, shape: Shape, mut calls: std::ops::Range<u32>) -> Result<()> {
-        calls.try_for_each(|call| {
-            self.nccl.group(|| {
-                self.members.iter().try_for_each(|member| {
-                    let (send, receive) = member.regions(shape, call);
-                    member.communicator.enqueue(shape.operation, send, receive, shape.piece)
-                })
-            })
-        })
-    }
-
-    /// Without a limit of its own: the supervisor decides when this is a hang.
-    fn wait(&self) -> Result<()> {
+    /// The ranks' clocks differ, so they agree after each cycle on whether it was the last.
+    fn sustain(&mut self, duration_s: f64) -> Result<()> {
+        self.connect_all()?;
+        self.connect_the_poll()?;
         let started = Instant::now();
-        while !self.members.iter().try_fold(true, |idle, member| Ok(member.communicator.is_idle()? && idle))? {
-            std::thread::sleep((started.elapsed() / 16).min(Duration::from_millis(10)));
+        loop {
+            self.turn(&mut || Ok(()))?;
+            if self.team.poll(self.was_wrong || started.elapsed().as_secs_f64() >= duration_s)? {
+                return Ok(());
+            }
+        }
+    }
+
+    fn connect_the_poll(&self) -> Result<()> {
+        self.team.context.channel.announce("ncclSend/ncclRecv", Phase::Startup, &self.team.gpus());
+        self.team.meet()
+    }
+
+    pub fn connect_all(&mut self) -> Result<()> {
+        self.team.context.job.sweeps.iter().try_for_each(|sweep| self.connect(sweep))
+    }
+
+    /// NCCL connects its ranks when a size first needs an algorithm, so one call at each doubling counts as start-up.
+    fn connect(&mut self, sweep: &Sweep) -> Result<()> {
+        let sizes = sweep.sizes_bytes.iter().dedup_by(|a, b| a.leading_zeros() == b.leading_zeros());
+        for (turn, &bytes) in sizes.enumerate() {
+            let (shapes, started) = (self.team.shapes(sweep.operation, (bytes, false)), Instant::now());
+            self.team.announce(&shapes[0], Phase::Startup, 0.0);
+            self.team.enqueue(&shapes, 0..1)?;
+            if self.team.context.job.method.limits_every_wait {
+                self.team.announce(&shapes[0], Phase::Traffic, 0.0);
+            }
+            self.team.wait()?;
+            if turn == 0 && bytes >= LARGE_BYTES {
+                self.note_pace(&shapes[0], started.elapsed().as_secs_f64());
+            }
         }
         Ok(())
+    }
+
+    fn note_pace(&mut self, shape: &Shape, call_s: f64) {
+        self.seconds_per_byte = call_s / shape.total.max(LATENCY_BOUND_BYTES) as f64;
+    }
+
+    fn predict_s(&self, shape: &Shape, calls: f64) -> f64 {
+        self.seconds_per_byte * shape.total.max(LATENCY_BOUND_BYTES) as f64 * calls
+    }
+
+    fn announce(&self, shape: &Shape, calls: f64) {
+        self.team.announce(shape, Phase::Traffic, self.predict_s(shape, calls));
+    }
+
+    fn measure(
+        &mut self,
+        sweep: &Sweep,
+        row: (u64, bool),
+        index: usize,
+        mut between: Option<&mut dyn FnMut() -> Result<()>>,
+    ) -> Result<()> {
+        let (job, channel) = (self.team.context.job, self.team.context.channel);
+        let shapes = self.team.shapes(sweep.operation, row);
+        if job.span.as_ref().is_some_and(|span| span.in_step) {
+            // A group that hangs is found by its own tasks, and the leader then ends the others.
+            let name = "the wait for the other groups".into();
+            channel.send(&Event::Call(Call { name, predicted_s: Some(FOR_EVER_S), ..Call::default() }));
+            channel.send(&Event::Ready);
+            while !matches!(channel.receive(), Order::Go) {}
+        }
+        self.announce(&shapes[0], sweep.checks.into());
+        let checked = self.team.check(&shapes, sweep, self.rows_done, &mut |calls| {
+            let started = Instant::now();
+            while let Some(between) = between.as_mut().filter(|_| started.elapsed() < PATIENCE) {
+                between()?;
+                if self.team.is_idle()? {
+                    break;
+                }
+            }
+            self.announce(&shapes[0], calls as f64);
+            self.team.wait()
+        })?;
+        let timing = if sweep.iterations > 0 {
+            self.time(sweep, &shapes)?
+        } else {
+            Timing { call_s: checked.call_s, ..Timing::default() }
+        };
+        self.was_wrong |= !checked.corruptions.is_empty();
+        let result = self.result(&shapes[0], checked, timing);
+        let iterations_us_by_process = Vec::from_iter(job.method.per_iteration.then(|| result.iterations_us.clone()));
+        let row = Row { serial: self.rows_done, index, result, iterations_us_by_process };
+        channel.send(&Event::Row(self.team.members[0].communicator.rank, Box::new(row)));
+        self.rows_done += 1;
+        Ok(())
+    }
+
+    fn time(&mut self, sweep: &Sweep, shapes: &[Shape]) -> Result<Timing> {
+        let (method, warmups) = (&self.team.context.job.method, sweep.warmups.max(1));
+        self.announce(&shapes[0], warmups.into());
+        let started = Instant::now();
+        self.team.enqueue(shapes, 0..warmups.into())?;
+        self.team.wait()?;
+        self.note_pace(&shapes[0], started.elapsed().as_secs_f64() / f64::from(warmups));
+        let calls = [sweep.iterations, method.aggregated, method.graph_launches.max(1)].map(f64::from);
+        self.announce(&shapes[0], calls.iter().product());
+        let timing = self.team.time(shapes, sweep.iterations, self.predict_s(&shapes[0], calls.iter().product()))?;
+        self.note_pace(&shapes[0], timing.call_s);
+        Ok(timing)
+    }
+
+    fn result(&self, shape: &Shape, Checked { calls, corruptions, .. }: Checked, timing: Timing) -> CollectiveResult {
+        let (job, microseconds) = (self.team.context.job, |seconds: f64| stats::rounded(seconds * 1e6));
+        let mut result = CollectiveResult {
+            operation: shape.operation,
+            in_place: shape.in_place,
+            bytes: shape.total,
+            count: shape.piece / shape.operation.data_type.bytes(),
+            ranks: Some(job.ranks()),
+            nodes: Some(job.span.as_ref().map_or(1, |span| span.nodes.len() as u32)),
+            gpus: job.gpus.clone(),
+            wrong: (calls > 0).then(|| corruptions.iter().map(|corruption| corruption.wrong).sum()),
+            corruption: corruptions.into_iter().next(),
+            checked_calls: Some(calls),
+            cpu_time_us: job.method.cpu_time.then(|| microseconds(timing.cpu_s)),
+            iterations_us: timing.iterations_s.into_iter().map(microseconds).collect(),
+            ..CollectiveResult::default()
+        };
+        result.set_time(timing.call_s * 1e6);
+        result
+    }
+}
+
+impl Traffic for Sweeper<'_> {
+    fn turn(&mut self, between: &mut dyn FnMut() -> Result<()>) -> Result<()> {
+        let rows = self.team.context.job.sweeps.iter().flat_map(|sweep| sweep.rows().map(move |row| (sweep, row)));
+        rows.enumerate().try_for_each(|(index, (sweep, row))| self.measure(sweep, row, index, Some(&mut *between)))
+    }
+
+    fn has_found_a_fault(&self) -> bool {
+        self.was_wrong
+    }
+
+    /// NCCL's kernels hold their SMs while they wait for the other ranks. That cost an H200's load a quarter of its rate.
+    fn disturbs_the_load(&self) -> bool {
+        true
+    }
+
+    /// Each row was sent as it was finished.
+    fn results(&self) -> Vec<Fact> {
+        Vec::new()
     }
 }

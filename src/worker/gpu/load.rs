@@ -19,6 +19,8 @@ const ROUNDS_AHEAD: usize = 4;
 /// Each round writes one slice of the memory and checks another, which takes about 2 ms.
 const SLICES: u64 = 24;
 const ROUNDS_TO_A_TIMED_SLICE: u64 = 8;
+/// Between two disturbances, the load is timed for this many rounds.
+const UNDISTURBED_ROUNDS: u64 = ROUNDS_TO_A_TIMED_SLICE;
 /// The kernel, a fill, a check, two kinds of product, and the checks of one format.
 const WORKS_IN_A_ROUND: usize = 6;
 /// Where the bf16 products carry the load, they take this many times as long as the kernel on each SM.
@@ -44,6 +46,8 @@ pub struct Load<'a> {
 struct Loaded<'a> {
     test: GpuTest<'a>,
     rounds: u64,
+    /// The first round that is timed. `None` while the load is disturbed, and for pulses.
+    timed_from: Option<u64>,
     last_reading: Instant,
     leans_on_products: bool,
     /// The time of one step of the kernel, and of one bf16 product.
@@ -79,7 +83,8 @@ impl<'a> Load<'a> {
         let loaded = |test: GpuTest<'a>| {
             let needs_products = test.queue.kernels.properties.capability >= FIRST_TO_NEED_PRODUCTS;
             let leans_on_products = needs_products || soak.copies.is_none();
-            Loaded { test, rounds: 0, last_reading: Instant::now(), leans_on_products, step_s: None, product_s: None }
+            let (timed_from, last_reading) = (test.record.is_timed.then_some(0), Instant::now());
+            Loaded { test, rounds: 0, timed_from, last_reading, leans_on_products, step_s: None, product_s: None }
         };
         Ok(Self { gpus: tests.into_iter().map(loaded).collect(), pulse, channel })
     }
@@ -115,6 +120,19 @@ impl<'a> Load<'a> {
         Ok(())
     }
 
+    /// Whether each GPU has been timed for long enough since it was last disturbed.
+    pub fn may_be_disturbed(&self) -> bool {
+        self.gpus.iter().all(|gpu| gpu.timed_from.is_none_or(|from| gpu.rounds_finished() >= from + UNDISTURBED_ROUNDS))
+    }
+
+    /// No round is timed that was queued while the load was disturbed.
+    pub fn set_disturbed(&mut self, is_disturbed: bool) {
+        for gpu in &mut self.gpus {
+            gpu.timed_from = (!is_disturbed && self.pulse.is_none()).then_some(gpu.rounds);
+            gpu.test.record.is_timed = false;
+        }
+    }
+
     pub fn has_found_a_fault(&self) -> bool {
         self.gpus.iter().any(|gpu| gpu.test.record.has_found_a_fault())
     }
@@ -140,8 +158,13 @@ impl Loaded<'_> {
         self.test.queue.pending().filter(ends_a_round).count()
     }
 
+    fn rounds_finished(&self) -> u64 {
+        self.rounds - self.rounds_queued() as u64
+    }
+
     fn collect(&mut self, channel: &Channel) -> Result<()> {
         while self.last_reading.elapsed() > PATIENCE || self.test.queue.has_a_reading(channel)? {
+            self.test.record.is_timed = self.timed_from.is_some_and(|from| self.rounds_finished() >= from);
             match self.test.collect()? {
                 Some((Work::OnEachSm { kernel: SmKernel::Load, steps, .. }, seconds)) => {
                     self.step_s = Some(seconds / f64::from(steps));

@@ -52,7 +52,7 @@ pub struct Record {
     launches: BTreeMap<Key, Launches>,
     /// The first wrong reading of each kind, until it has been run again.
     pub unconfirmed: Vec<Reading>,
-    /// Pulses are too uneven to time.
+    /// Pulses are too uneven to time, and so is a load that shares the SMs with NCCL.
     pub is_timed: bool,
 }
 

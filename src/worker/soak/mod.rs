@@ -27,6 +27,11 @@ pub trait Traffic {
     fn turn(&mut self, between: &mut dyn FnMut() -> Result<()>) -> Result<()>;
     fn has_found_a_fault(&self) -> bool;
     fn results(&self) -> Vec<Fact>;
+
+    /// Whether its kernels take SMs from the load, which then looks slow.
+    fn disturbs_the_load(&self) -> bool {
+        false
+    }
 }
 
 pub struct FullPower<'a> {
@@ -34,7 +39,29 @@ pub struct FullPower<'a> {
     pub sensors: Sensors,
 }
 
-/// Goes on until the time is up or a result is wrong, and in either case until the probe has seen the load.
+impl FullPower<'_> {
+    fn tend(&mut self, channel: &Channel) -> Result<()> {
+        self.sensors.read_if_due(channel);
+        self.load.tend()
+    }
+
+    /// Gives the traffic its turn, unless it must leave the load alone for now. Says whether it had one.
+    fn run_beside(&mut self, traffic: &mut dyn Traffic, channel: &Channel) -> Result<bool> {
+        if !traffic.disturbs_the_load() {
+            return traffic.turn(&mut || self.tend(channel)).map(|()| true);
+        }
+        if !self.load.may_be_disturbed() {
+            return Ok(false);
+        }
+        self.load.set_disturbed(true);
+        traffic.turn(&mut || self.tend(channel))?;
+        self.load.set_disturbed(false);
+        Ok(true)
+    }
+}
+
+/// Goes on until the time is up and all traffic has had a turn, or until a result is wrong. In either case it waits
+/// for the probe to see the load.
 pub fn run(
     time: Duration,
     mut power: Option<FullPower>,
@@ -51,16 +78,19 @@ pub fn run(
         sensors.start(channel);
     }
     let (started, mut released, mut was_wrong, mut next_progress) = (Instant::now(), false, false, PROGRESS_INTERVAL);
+    let mut all_have_moved = false;
     for cycle in 1.. {
-        let mut between = || {
-            let Some(FullPower { load, sensors }) = &mut power else { return Ok(()) };
-            sensors.read_if_due(channel);
-            load.tend()
-        };
-        traffic.iter_mut().try_for_each(|traffic| traffic.turn(&mut between))?;
-        if traffic.is_empty() {
+        let mut turns = 0;
+        for traffic in traffic.iter_mut() {
+            turns += match &mut power {
+                Some(power) => usize::from(power.run_beside(*traffic, channel)?),
+                None => traffic.turn(&mut || Ok(())).map(|()| 1)?,
+            };
+        }
+        all_have_moved |= turns == traffic.len();
+        if turns == 0 {
             std::thread::sleep(IDLE_TURN);
-            between()?;
+            power.iter_mut().try_for_each(|power| power.tend(channel))?;
         }
         if cycle == 1 {
             channel.send(&Event::UnderLoad);
@@ -73,7 +103,7 @@ pub fn run(
         }
         if released
             && cycle >= Soak::SAMPLES_AT_THE_START
-            && (is_wrong && assignment.stops_at_a_wrong_result || started.elapsed() >= time)
+            && (is_wrong && assignment.stops_at_a_wrong_result || all_have_moved && started.elapsed() >= time)
         {
             break;
         }

@@ -1,6 +1,7 @@
 //! Simulated nodes under real launchers. `.ci/launchers` installs those and runs these tests.
 
 use std::net::TcpListener;
+use std::os::unix::fs::PermissionsExt;
 use std::process::{Command, Stdio};
 
 use super::simulated::slingshot;
@@ -71,4 +72,40 @@ fn nccl_takes_one_task_a_gpu() {
     let members = report.0["cluster"]["members"].as_array().unwrap();
     let gpus: std::collections::HashSet<_> = members.iter().map(|it| it["profile"]["gpus"].to_string()).collect();
     assert_eq!((gpus.len(), &report.0["cluster"]["trials"][0]["shares"][3]["results"][0]["ranks"]), (4, &4.into()));
+}
+
+/// Both launchers take two names of this machine for two hosts, and start their helpers through a stand-in for ssh.
+#[test]
+#[ignore = "needs Open MPI and MPICH"]
+fn mpirun_across_hosts_needs_no_leader() {
+    let folder = Folder::new();
+    folder.write("scenario.toml", slingshot(2, &[])).write("here", "#!/bin/sh\nshift\nexec sh -c \"$*\"\n");
+    std::fs::set_permissions(folder.path("here"), PermissionsExt::from_mode(0o755)).unwrap();
+    let agent = folder.path("here").display().to_string();
+    let open_mpi = format!("{OPEN_MPI} 2 --mca plm_rsh_agent {agent} --mca rtc ^hwloc --host 127.0.0.3,127.0.0.4");
+    for line in [&open_mpi, "mpiexec.mpich -launcher fork -hosts 127.0.0.3,127.0.0.4 -np 2"] {
+        let mut words = line.split_whitespace();
+        let mut command = Command::new(words.next().unwrap());
+        command.args(words).arg(fabsim()).args([
+            "scenario.toml",
+            "--",
+            FABCHECK,
+            "nccl",
+            "-v",
+            "--join-timeout",
+            "20s",
+        ]);
+        let ran = Ran::from(command.current_dir(folder.path("")).stdin(Stdio::null()));
+        assert!(
+            ran.code == Some(0) && ran.stdout.contains("# Avg bus bandwidth"),
+            "{line}: {}{}",
+            ran.stdout,
+            ran.stderr
+        );
+        assert!(
+            !ran.stderr.contains("did not name rank 0") && !ran.stderr.contains("led by 127.0.0.1"),
+            "{}",
+            ran.stderr
+        );
+    }
 }

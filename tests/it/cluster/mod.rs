@@ -1,3 +1,4 @@
+mod lanes;
 mod launchers;
 mod plan;
 mod simulated;

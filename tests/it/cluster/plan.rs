@@ -14,7 +14,7 @@ fn judged(world: &World) -> (Bundle, u32) {
     let mut gathered = world.gather(header(), &Node { summary: Some(Summary::default()), ..Node::default() });
     let rounds = world.run(&mut gathered.cluster);
     let places =
-        gathered.cluster.trials.iter().flat_map(|it| it.members.iter().map(|&member| (it.round, it.rail, member)));
+        gathered.cluster.trials.iter().flat_map(|it| it.members.iter().map(|&member| (it.round, it.lane.rail, member)));
     assert!(places.clone().all_unique(), "a member is in two trials at once");
     let mut bundle = gathered.bundle();
     fabcheck::rules::judge(&mut bundle);

@@ -70,6 +70,7 @@ impl World {
             results: vec![],
             transport,
             log_events: vec![],
+            counter_rises: Default::default(),
         };
         if self.hanging_nodes.iter().any(has) || !self.hang_together.is_empty() && self.hang_together.iter().all(has) {
             result.outcome = Outcome::Hung { call: Call::default(), waited_s: 10.0 };
@@ -77,8 +78,8 @@ impl World {
         }
         let slow = self.noisy_rounds.contains(&trial.round)
             || self.slow_nodes.iter().any(has)
-            || self.slow_rails.iter().any(|(node, rail)| has(node) && trial.rail.is_none_or(|only| only == *rail));
-        let wire = RAIL_GBPS * if trial.rail.is_some() { 1.0 } else { self.rails as f64 };
+            || self.slow_rails.iter().any(|(node, rail)| has(node) && trial.lane.rail.is_none_or(|only| only == *rail));
+        let wire = RAIL_GBPS * if trial.lane.rail.is_some() { 1.0 } else { self.rails as f64 };
         result.results.push(CollectiveResult {
             operation: Operation::plain(Collective::AllGather),
             bytes: 1 << 30,

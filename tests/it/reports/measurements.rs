@@ -68,7 +68,9 @@ fn a_slow_result_of_any_kind_is_no_pass_until_it_is_measured_again() {
             match kind {
                 TestKind::Copy => facts.copies[0].samples_gbps = vec![1.0; 3],
                 TestKind::Latency => facts.latencies.last_mut().unwrap().latency_ns = 20_000.0,
-                TestKind::Collective => facts.collectives.last_mut().unwrap().busbw_gbps = 1.0,
+                TestKind::Collective => {
+                    facts.collectives.iter_mut().max_by_key(|row| row.bytes).unwrap().busbw_gbps = 1.0
+                }
                 TestKind::Rdma => facts.rdma[0].samples = vec![1.0; 5],
                 TestKind::Memory => facts.memory[0].samples_gbps = vec![1.0; 4],
                 TestKind::Arithmetic => facts.arithmetic.last_mut().unwrap().samples_tflops = vec![1.0; 3],

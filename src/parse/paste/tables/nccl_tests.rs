@@ -141,7 +141,7 @@ impl NcclTests {
                 busbw_gbps,
                 // Before 2022 the column held the largest rounding error, as `2e-07`.
                 wrong: half[3].parse().ok(),
-                corruption: None,
+                ..CollectiveResult::default()
             });
             row.halves += 1;
             run.rows += 1;
