@@ -5,8 +5,8 @@ use itertools::Itertools;
 use super::isolation::{Search, Subset};
 use super::{Links, Speed, avoids_nvlink, measurement, paths, suspects, usable};
 use crate::model::{
-    Attempt, Choice, Collective, CollectiveJob, CollectiveResult, GpuIndex, Method, NcclPath, Node, Origin, Outcome,
-    Part, Phase, Purpose, Request, Sourced, Sweep, TestKind,
+    Attempt, Choice, Collective, CollectiveJob, CollectiveResult, GpuIndex, NcclPath, Node, Origin, Outcome, Part,
+    Phase, Purpose, Request, Sourced, Sweep, TestKind,
 };
 
 /// The parts of a cube mesh have only loose expectations, so they show no result above this fraction of the typical one.
@@ -229,7 +229,7 @@ impl<'a> Incident<'a> {
         if let Some(sweep) = sweep.as_mut().filter(may_be_rare).filter(|_| !self.job.shares_gpus()) {
             sweep.checks = sweep.checks.max((RERUN_BYTES / sweep.sizes_bytes[0].max(1)).min(RERUN_CALLS) as u32);
         }
-        let method = Method { cycles: 1, ..self.job.method.clone() };
+        let method = self.job.method.once();
         CollectiveJob { gpus, sweeps: sweep.into_iter().collect(), method, sustain_s: None, ..self.job.clone() }
     }
 

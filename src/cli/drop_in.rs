@@ -49,9 +49,9 @@ pub fn parse() -> Option<(nccl::Args, u8)> {
 pub fn exit(bundle: &Bundle) -> Exit {
     if let Some(totals) = sweep::totals(bundle) {
         let mut failures = bundle.findings.iter().filter(|finding| finding.severity == Severity::Fail);
-        let is_too_slow = bundle.request.sweep.as_ref().and_then(|it| it.reaches_its_floor(totals.average_gbps));
+        let reaches_its_floor = bundle.request.sweep.as_ref().and_then(|it| it.reaches_its_floor(totals.average_gbps));
         let has_failed = totals.wrong > 0
-            || is_too_slow == Some(false)
+            || reaches_its_floor == Some(false)
             || failures.any(|finding| finding.action != Action::FixConfig || bundle.request.strict);
         return if has_failed { Exit::AsNcclTests(WRONG_OR_SLOW) } else { Exit::Fine };
     }

@@ -214,7 +214,7 @@ pub fn finish(mut session: Session) -> Result<Exit> {
         watchdog::would_exit(Exit::Fault);
     }
     let exit = output.finish(&bundle)?;
-    let stands_in = bundle.request.sweep.as_ref().is_some_and(|asked| asked.program.is_some());
+    let stands_in = bundle.request.stands_in();
     written.map(|()| if stands_in { drop_in::exit(&bundle) } else { exit })
 }
 

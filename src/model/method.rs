@@ -58,6 +58,11 @@ impl Method {
         *self == Self::default()
     }
 
+    /// For a rerun, which leaves `-N` out.
+    pub fn once(&self) -> Self {
+        Self { cycles: 1, ..self.clone() }
+    }
+
     /// The flags that change which code runs or how fast it is, where they are not at their defaults.
     pub fn flags(&self) -> Vec<String> {
         let all = [

@@ -128,6 +128,11 @@ pub struct Request {
 }
 
 impl Request {
+    /// Whether fabcheck was started under the name of one of nccl-tests' programs.
+    pub fn stands_in(&self) -> bool {
+        self.sweep.as_ref().is_some_and(|asked| asked.program.is_some())
+    }
+
     pub const DEFAULT_SINCE_S: f64 = 3600.0;
 
     pub fn wants(&self, stage: Stage) -> bool {

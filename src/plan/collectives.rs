@@ -136,13 +136,9 @@ fn retest(node: &Node, retests: &Retests) -> Option<Round> {
     };
     let sweeps = job.sweeps.iter().filter_map(again).collect_vec();
     (!sweeps.is_empty()).then(|| {
-        let job = Job::Collective(CollectiveJob { sweeps, method: once(job), ..job.clone() });
+        let job = Job::Collective(CollectiveJob { sweeps, method: job.method.once(), ..job.clone() });
         vec![Task { follows: Some(index), ..Task::new(Purpose::Retest, job) }]
     })
-}
-
-fn once(job: &CollectiveJob) -> Method {
-    Method { cycles: 1, ..job.method.clone() }
 }
 
 fn look_into(incident: &Incident, request: &Request, node: &Node) -> Option<Round> {
@@ -211,6 +207,6 @@ fn vary(asked: &SweepRequest, node: &Node, job: &CollectiveJob) -> Option<Round>
         ..sweep.clone()
     };
     let sweeps = job.sweeps.first().map(largest_only).into_iter().collect();
-    let job = CollectiveJob { sweeps, settings, layout: measured.layout, method: once(job), ..job.clone() };
+    let job = CollectiveJob { sweeps, settings, layout: measured.layout, method: job.method.once(), ..job.clone() };
     Some(vec![Task::new(Purpose::Vary, Job::Collective(job))])
 }

@@ -69,10 +69,7 @@ impl Offer {
             settings.insert("NCCL_HOSTID".into(), format!("fabcheck-rank-{}", place.span.first_rank));
         }
         let (sweeps, method) = match &request.sweep {
-            Some(asked) => {
-                let cycles = if is_first { asked.method.cycles } else { 1 };
-                (asked.sweeps.clone(), Method { cycles, ..asked.method.clone() })
-            }
+            Some(asked) => (asked.sweeps.clone(), if is_first { asked.method.clone() } else { asked.method.once() }),
             None => {
                 let has_twins = place.span.nodes.len() <= MAX_NODES_JUDGED;
                 (sweeps::across_nodes(lane, place.shared_gpus, has_twins), Method::default())

@@ -40,7 +40,7 @@ pub fn after_the_rows(bundle: &Bundle, saved_as: Option<&str>) -> String {
 /// As with nccl-tests, every line but the table's rows is a comment.
 fn comments(bundle: &Bundle, saved_as: Option<&str>) -> impl Iterator<Item = String> {
     // A public script drains as a host each word that follows " on " and one space.
-    let stands_in = bundle.request.sweep.as_ref().is_some_and(|asked| asked.program.is_some());
+    let stands_in = bundle.request.stands_in();
     let lines = body(bundle, saved_as).into_iter().map(|line| sweep::comment(&line));
     lines.map(move |line| if stands_in { line.replace(" on ", " on  ") } else { line })
 }

@@ -5,15 +5,14 @@ use itertools::Itertools;
 use crate::analysis::paths::Reach;
 use crate::analysis::{Blame, went_wrong};
 use crate::model::{CheckResult, NcclPath, Outcome, Purpose, Stage};
-use crate::rules::nccl::paths::{of_a_run, skipped};
+use crate::rules::nccl::paths::{not_run, of_a_run};
 
 pub fn checks(blame: &Blame) -> Vec<CheckResult> {
     let reach = Reach::of_cluster(blame);
     let check = |path: NcclPath| {
         let own = blame.trials().filter(|(trial, _)| trial.lane.path == Some(path) && trial.purpose == Purpose::Path);
         let Some((trial, _)) = own.max_by_key(|(_, status)| (status.is_failure(), !status.has_passed())) else {
-            let why = reach.as_ref().map_or(Some("NCCL's defaults did not pass".into()), |reach| reach.obstacle(path));
-            return skipped(path, why.unwrap_or("the job ended before it".into()));
+            return not_run(path, reach.as_ref(), "job");
         };
         let outcomes =
             trial.by_member.iter().map(|sent| &sent.outcome).pad_using(trial.members.len(), |_| &Outcome::Unknown);

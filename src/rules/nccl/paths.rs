@@ -14,8 +14,7 @@ pub fn checks(scope: &Scope) -> Vec<CheckResult> {
         let own =
             node.attempts.iter().enumerate().filter(|(_, it)| it.purpose == Purpose::Path && !it.job.spans_nodes());
         let Some((index, attempt)) = own.into_iter().find(|(_, it)| is_on_it(it)) else {
-            let why = reach.as_ref().map_or(Some("NCCL's defaults did not pass".into()), |reach| reach.obstacle(path));
-            return skipped(path, why.unwrap_or("the run ended before it".into()));
+            return not_run(path, reach.as_ref(), "run");
         };
         let choices = transport_of(node, index).map_or(&[][..], |transport| &transport.choices);
         let results = node.collectives_of(index).map(|result| &result.fact).collect_vec();
@@ -24,7 +23,13 @@ pub fn checks(scope: &Scope) -> Vec<CheckResult> {
     NcclPath::all().filter(|_| scope.request.all_paths && scope.request.wants(Stage::Nccl)).filter_map(check).collect()
 }
 
-pub fn skipped(path: NcclPath, why: String) -> Option<CheckResult> {
+/// `whole` is the word for what may have ended before the path's turn.
+pub fn not_run(path: NcclPath, reach: Option<&Reach>, whole: &str) -> Option<CheckResult> {
+    let why = reach.map_or(Some("NCCL's defaults did not pass".into()), |reach| reach.obstacle(path));
+    skipped(path, why.unwrap_or_else(|| format!("the {whole} ended before it")))
+}
+
+fn skipped(path: NcclPath, why: String) -> Option<CheckResult> {
     CheckOutcome::Skipped(why).result(&path.check_name(), None)
 }
 
