@@ -14,7 +14,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 COLLECTIVES = "all_reduce all_gather reduce_scatter broadcast reduce alltoall sendrecv gather scatter".split()
 Report = dict[str, Any]
@@ -209,6 +209,26 @@ CHECKS: list[Callable[[Machine], str]] = [
 ]
 
 
+Subject = TypeVar("Subject")
+
+
+def run_checks(checks: list[Callable[[Subject], str]], names: list[str], subject: Subject, links: Mapping[str, Path] | None = None) -> None:
+    """Runs the named checks, or all, in a new folder that holds the links. Exits with 1 if any fails."""
+    failures = 0
+    with tempfile.TemporaryDirectory() as folder:
+        os.chdir(folder)
+        for name, target in (links or {}).items():
+            Path(name).symlink_to(target)
+        for check in (check for check in checks if not names or check.__name__ in names):
+            started = time.monotonic()
+            try:
+                print(f"ok   {check.__name__}: {check(subject)} ({time.monotonic() - started:.0f} s)", flush=True)
+            except AssertionError as error:
+                failures += 1
+                print(f"FAIL {check.__name__}: {str(error)[:1500]}", flush=True)
+    raise SystemExit(bool(failures))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("fabcheck", type=Path)
@@ -217,17 +237,7 @@ def main() -> None:
     parser.add_argument("--soak", default="60s")
     parser.add_argument("--nccl-lib", type=lambda path: Path(path).resolve(), help="for one_process: NCCL 2.30.3 or later")
     options = parser.parse_intermixed_args()
-    machine, failures = Machine(options.fabcheck.resolve(), options.runs, options.soak, options.nccl_lib), 0
-    with tempfile.TemporaryDirectory() as folder:
-        os.chdir(folder)
-        for check in (check for check in CHECKS if not options.checks or check.__name__ in options.checks):
-            started = time.monotonic()
-            try:
-                print(f"ok   {check.__name__}: {check(machine)} ({time.monotonic() - started:.0f} s)", flush=True)
-            except AssertionError as error:
-                failures += 1
-                print(f"FAIL {check.__name__}: {str(error)[:1500]}", flush=True)
-    raise SystemExit(bool(failures))
+    run_checks(CHECKS, options.checks, Machine(options.fabcheck.resolve(), options.runs, options.soak, options.nccl_lib))
 
 
 if __name__ == "__main__":

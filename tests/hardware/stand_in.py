@@ -7,12 +7,13 @@ import os
 import re
 import statistics
 import subprocess
-import tempfile
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+from checklist import run_checks
 
 PROGRAMS = "all_reduce all_gather reduce_scatter broadcast reduce alltoall sendrecv gather scatter hypercube alltoallv".split()
 # NCCL refuses two ranks on one GPU unless it takes them for two hosts.
@@ -168,19 +169,8 @@ def main() -> None:
     parser.add_argument("checks", nargs="*", help=", ".join(check.__name__ for check in CHECKS))
     parser.add_argument("--nccl-lib", type=lambda path: Path(path).resolve(), help="NCCL 2.30.3 or later")
     options = parser.parse_intermixed_args()
-    programs, failures = Programs(options.fabcheck.resolve(), options.peers.resolve(), options.nccl_lib), 0
-    with tempfile.TemporaryDirectory() as folder:
-        os.chdir(folder)
-        for name in PROGRAMS:
-            Path(f"{name}_perf").symlink_to(programs.fabcheck)
-        for check in (check for check in CHECKS if not options.checks or check.__name__ in options.checks):
-            started = time.monotonic()
-            try:
-                print(f"ok   {check.__name__}: {check(programs)} ({time.monotonic() - started:.0f} s)", flush=True)
-            except AssertionError as error:
-                failures += 1
-                print(f"FAIL {check.__name__}: {str(error)[:1500]}", flush=True)
-    raise SystemExit(bool(failures))
+    programs = Programs(options.fabcheck.resolve(), options.peers.resolve(), options.nccl_lib)
+    run_checks(CHECKS, options.checks, programs, {f"{name}_perf": programs.fabcheck for name in PROGRAMS})
 
 
 if __name__ == "__main__":
