@@ -31,7 +31,7 @@ pub struct LiveFlags {
     /// Which libnccl to load
     #[arg(long, value_name = "PATH")]
     nccl_lib: Option<PathBuf>,
-    /// For prologs: exit 1 only if the node needs a reset or a repair, and save a bundle only then
+    /// For prologs: end once the culprit is known, and exit 1 only if the node needs a reset or a repair
     #[arg(long)]
     pub hook: bool,
     /// Exit within 2 s of this, whatever hangs [default: 15m plus any soak or join; probe: 3m]
@@ -67,6 +67,7 @@ impl LiveFlags {
         request.limits =
             Limits { timeout_s: self.timeout.unwrap_or(usual), stall_s: self.stall, startup_s: self.startup };
         watchdog::start(request.limits.timeout_s, self.hook);
+        request.hook = self.hook;
         request.gpus = self.gpus.clone();
         if let Some(path) = &self.nccl_lib {
             // Absolute, since the loader would search for a bare name.

@@ -117,6 +117,9 @@ pub struct Request {
     /// `--all-paths`: also each of NCCL's algorithms, registered buffers and CUDA graphs.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub all_paths: bool,
+    /// `--hook`: end once a part is known to need a reset or a repair, and try no settings.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub hook: bool,
     pub strict: bool,
     pub force: bool,
     pub nccl_lib: Option<String>,
