@@ -24,6 +24,7 @@ pub fn read() -> System {
         kernel: text("/proc/sys/kernel/osrelease"),
         kernel_command_line: text("/proc/cmdline").map(|line| relevant_parameters(&line)),
         uptime_s: uptime_s(),
+        boot_id: text("/proc/sys/kernel/random/boot_id"),
         numa_nodes: numa_nodes(),
         cpus_allowed: super::cpus::allowed(),
     }

@@ -89,6 +89,8 @@ pub struct GpuState {
     /// NVML's clock event reasons, as a bit mask.
     pub clock_events: Option<u64>,
     pub temperature_c: Option<u32>,
+    /// What the board draws.
+    pub power_w: Option<f64>,
     /// NVML's recovery action; 0 is none.
     pub recovery_action: Option<u32>,
     pub compute_processes: Option<u32>,

@@ -16,6 +16,8 @@ pub struct System {
     pub kernel_command_line: Option<String>,
     pub virtual_machine: Option<bool>,
     pub uptime_s: Option<f64>,
+    /// The kernel makes a new one at each boot.
+    pub boot_id: Option<String>,
     pub numa_nodes: Vec<NumaNode>,
     /// How many CPUs this process may use, by its affinity and its container's quota.
     pub cpus_allowed: Option<u32>,

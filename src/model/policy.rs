@@ -14,6 +14,7 @@ pub struct Policy {
     pub gpus: GpuDemands,
     pub nics: NicDemands,
     pub network: NetworkDemands,
+    pub inventory: InventoryDemands,
     pub floors: BTreeMap<TrafficPath, Floor>,
     pub settings: SettingDemands,
 
@@ -35,6 +36,13 @@ pub struct NicDemands {
     /// The fewest data ports that must be up.
     pub count: Option<u32>,
     pub rate_gbit_s: Option<f64>,
+}
+
+/// What was ordered.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct InventoryDemands {
+    pub gpu_model: Option<Values>,
 }
 
 /// NCCL's name for the network between nodes.

@@ -40,6 +40,7 @@ pub enum RuleId {
     IbRetryExceeded,
     ImexChannel,
     InputUnread,
+    InventoryPolicy,
     IommuTranslation,
     JitUnavailable,
     LowBandwidth,

@@ -216,6 +216,7 @@ mod tests {
             ("node_guid a088:c203:003b:11f2", "c203"),
             ("Port GUID: 0xa088c203003b11f2", "c203"),
             ("GPU-5f2c1a9e-77b1-4c1d-9e0a-0123456789ab", "5f2c1a9e"),
+            ("5f2c1a9e-77b1-4c1d-9e0a-0123456789ab", "5f2c1a9e"),
             ("root=UUID=5f2c1a9e-77b1-4c1d-9e0a-0123456789ab", "77b1"),
         ] {
             let redacted = redactor().text(line);

@@ -7,6 +7,7 @@ pub(crate) mod driver;
 pub(crate) mod files;
 pub(crate) mod gpu;
 pub(crate) mod incident;
+mod inventory;
 mod job;
 mod log_events;
 mod merge;
@@ -34,7 +35,7 @@ pub use verdict::conclude;
 use crate::model::RuleId;
 
 /// Roughly from causes to symptoms, which is the order of findings of equal severity.
-pub static AREAS: [&Area; 11] = [
+pub static AREAS: [&Area; 12] = [
     &driver::AREA,
     &gpu::AREA,
     &nvlink::AREA,
@@ -44,6 +45,7 @@ pub static AREAS: [&Area; 11] = [
     &traffic::AREA,
     &nccl::AREA,
     &settings::AREA,
+    &inventory::AREA,
     &run::AREA,
     &comparison::AREA,
 ];

@@ -27,6 +27,7 @@ pub fn read(device: &Device, index: GpuIndex, moment: Moment) -> GpuState {
         }
         other => state.temperature_c = other.ok(),
     }
+    state.power_w = device.power_usage().ok().map(|milliwatts| f64::from(milliwatts) / 1e3);
     if moment != Moment::UnderLoad {
         read_health(device, &mut state);
         state.links = links::read(device);

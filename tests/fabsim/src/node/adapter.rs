@@ -4,7 +4,7 @@ use std::net::Ipv6Addr;
 use std::sync::atomic::Ordering::SeqCst;
 
 use super::{Node, Port};
-use crate::spec::{BusId, Fault, Kind, NicKind, mix};
+use crate::spec::{BusId, Fault, Kind, NicKind, When, mix};
 use crate::sysroot;
 
 /// The share of its speed that a lossy cable keeps.
@@ -69,7 +69,12 @@ impl Node {
     }
 
     pub fn wire_has(&self, port: &Port, kind: Kind) -> bool {
-        self.faults_in_force(kind).any(|(_, fault)| fault.nics.is_none() || self.names_wire(fault, port))
+        self.wire_has_at(port, kind, When::During)
+    }
+
+    pub fn wire_has_at(&self, port: &Port, kind: Kind, when: When) -> bool {
+        let mut faults = self.faults_in_force(kind).filter(|(_, fault)| fault.when() == when);
+        faults.any(|(_, fault)| fault.nics.is_none() || self.names_wire(fault, port))
     }
 
     /// Counts what went over the port's cable.

@@ -271,8 +271,12 @@ impl Node {
     }
 
     pub fn uuid_text(&self, gpu: usize) -> String {
-        let hex = format!("{:032x}", u128::from_be_bytes(self.uuid(gpu)));
-        format!("GPU-{}-{}-{}-{}-{}", &hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..])
+        format!("GPU-{}", hyphenated(u128::from_be_bytes(self.uuid(gpu))))
+    }
+
+    pub fn boot_id(&self) -> String {
+        let half = |half| u128::from(mix(&[self.host.into(), self.scenario.boot, half]));
+        hyphenated(half(0) << 64 | half(1))
     }
 
     pub fn serial(&self, gpu: usize) -> String {
@@ -344,4 +348,9 @@ impl Node {
     pub fn free_bytes(&self, gpu: usize) -> u64 {
         self.memory_bytes().saturating_sub(self.reserved_bytes() + self.used_bytes(gpu))
     }
+}
+
+fn hyphenated(uuid: u128) -> String {
+    let hex = format!("{uuid:032x}");
+    format!("{}-{}-{}-{}-{}", &hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..])
 }

@@ -24,7 +24,7 @@ impl Kind {
             Self::FabricStatus | Self::GpuLost | Self::Busy => (&[], &["gpus", "pair"]),
             Self::NicDown | Self::NoGdr => (&[], &["nics"]),
             Self::BlackHole | Self::SmallSwitchMtu | Self::SaturatedCounters => (&[], &["nics"]),
-            Self::PacketLoss => (&[], &["nics", "after"]),
+            Self::PacketLoss => (&[], &["nics", "after", "when"]),
             Self::GdrBlocked => (&[], &["gpus", "nics"]),
             Self::NoVerbs | Self::IsolatedRails | Self::NoNvls | Self::OtherClique => (&[], &[]),
             Self::NicUnopenable => (&["nics"], &[]),
@@ -74,6 +74,7 @@ impl Fault {
         ensure!(self.unless.as_ref().is_none_or(|text| text.contains('=')), "`unless` must be VAR=value");
         ensure!(self.width.is_none_or(|width| [1, 2, 4, 8, 16].contains(&width)), "`width` must be 1, 2, 4, 8 or 16");
         ensure!(self.generation.is_none_or(|generation| (1..=6).contains(&generation)), "`gen` must be 1 to 6");
+        ensure!(self.after.is_none() || self.when() == When::During, "what happened `before` takes no `after`");
         self.delay().and(self.duration())?;
         self.check_on_gpu(&machine.gpu)?;
         self.check_on_nccl(machine)?;

@@ -26,6 +26,9 @@ pub struct Scenario {
     pub nodes: Option<u16>,
     pub tasks_per_node: Option<usize>,
     pub host: Option<u16>,
+    /// Which boot of the host this is. Only the boot id depends on it.
+    #[serde(default)]
+    pub boot: u64,
     #[serde(default)]
     pub limits: Limits,
     #[serde(default)]

@@ -6,7 +6,7 @@ use std::{fs, io};
 
 use super::tree::{Tree, replace};
 use crate::node::{Node, Port};
-use crate::spec::Kind;
+use crate::spec::{Kind, When};
 
 const QUIET_COUNTERS: [&str; 4] =
     ["link_error_recovery", "port_rcv_errors", "port_xmit_discards", "local_link_integrity_errors"];
@@ -17,6 +17,8 @@ const PACKET_BYTES: u64 = 4096;
 const BYTES_PER_LOSS: u64 = 100 * PACKET_BYTES;
 /// What a port had carried each way before the command began.
 const EARLIER_BYTES: u64 = 28 << 20;
+/// The packets that a cable lost each way before the command began, if it was lossy then.
+const EARLIER_LOSSES: u64 = 48_213;
 
 pub fn write(node: &Node, tree: &mut Tree, path: &str, port: &Port) -> io::Result<()> {
     let is_saturated = node.wire_has(port, Kind::SaturatedCounters);
@@ -35,8 +37,8 @@ pub fn write(node: &Node, tree: &mut Tree, path: &str, port: &Port) -> io::Resul
     }
     QUIET_COUNTERS.iter().try_for_each(|name| tree.file(&format!("{counters}/{name}"), "0\n"))?;
     tree.folder(&format!("{path}/hw_counters"))?;
-    let mut names = QUIET_HW_COUNTERS.into_iter().chain(transport_errors(node, port).map(|(name, _)| name));
-    names.try_for_each(|name| tree.file(&format!("{path}/hw_counters/{name}"), "0\n"))
+    let mut counts = QUIET_HW_COUNTERS.map(|name| (name, 0)).into_iter().chain(transport_errors(node, port));
+    counts.try_for_each(|(name, count)| tree.file(&format!("{path}/hw_counters/{name}"), format!("{count}\n")))
 }
 
 /// Data is counted in words of four bytes.
@@ -65,14 +67,15 @@ pub fn refresh_traffic(node: &Node, path: &Path) -> io::Result<()> {
 
 fn transport_errors(node: &Node, port: &Port) -> [(&'static str, u64); 5] {
     let counters = &node.shared.ports[port.index];
-    let (lost, timeouts) =
-        (counters.lossy_bytes_requested.load(SeqCst).div_ceil(BYTES_PER_LOSS), counters.timeouts.load(SeqCst));
+    let earlier = if node.wire_has_at(port, Kind::PacketLoss, When::Before) { EARLIER_LOSSES } else { 0 };
+    let lost = earlier + counters.lossy_bytes_requested.load(SeqCst).div_ceil(BYTES_PER_LOSS);
+    let timeouts = counters.timeouts.load(SeqCst);
     [
         ("packet_seq_err", lost),
         // Most losses show as a gap in the sequence before any timer runs out.
         ("local_ack_timeout_err", lost.div_ceil(16) + timeouts),
         ("roce_adp_retrans", lost.div_ceil(4)),
-        ("out_of_sequence", counters.lossy_bytes_answered.load(SeqCst).div_ceil(BYTES_PER_LOSS)),
+        ("out_of_sequence", earlier + counters.lossy_bytes_answered.load(SeqCst).div_ceil(BYTES_PER_LOSS)),
         ("req_transport_retries_exceeded", timeouts),
     ]
 }

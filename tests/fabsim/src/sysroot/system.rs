@@ -61,6 +61,7 @@ pub fn write(node: &Node, tree: &mut Tree) -> io::Result<()> {
         "/proc/sys/kernel",
         &[("osrelease", &server.kernel), ("hostname", &node.name()), ("numa_balancing", &0)],
     )?;
+    tree.attributes("/proc/sys/kernel/random", &[("boot_id", &node.boot_id())])?;
     let release = &server.ubuntu;
     let os = format!(
         "PRETTY_NAME=\"Ubuntu {release} LTS\"\nNAME=\"Ubuntu\"\nVERSION_ID=\"{release}\"\nID=ubuntu\nID_LIKE=debian"

@@ -44,6 +44,11 @@ fn the_files_follow_the_scenario() {
             "grep -o 'Xid.*13,' dev/kmsg".into(),
             "Xid (PCI:0000:19:00): 13,",
         ),
+        (
+            with("kind = 'packet-loss', nics = ['mlx5_1'], when = 'before'"),
+            "cat sys/class/infiniband/mlx5_[01]/ports/1/hw_counters/packet_seq_err".into(),
+            "0 48213",
+        ),
         (with("kind = 'no-driver'"), format!("ls -d {gpu} proc/driver/* dev/nvidia*"), gpu),
         (format!("{h100}; unprivileged = true"), format!("wc -c < {gpu}/config; ls dev/kmsg"), "64"),
         (
