@@ -15,6 +15,7 @@ mod links;
 pub(crate) mod measurement;
 pub(crate) mod outlier;
 pub(crate) mod paths;
+pub(crate) mod pcie;
 pub(crate) mod rdma;
 mod soak;
 mod speed;
