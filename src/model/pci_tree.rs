@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use itertools::Itertools;
 use serde::Serialize;
 
-use super::{BusId, Facts, FarEnd, Gpu, GpuId, PciDevice, PcieLink};
+use super::{BusId, Facts, FarEnd, Gpu, GpuId, Nic, PciDevice, PcieLink};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
 pub struct PciTree {
@@ -57,7 +57,7 @@ pub struct PciIds {
     pub subsystem_device: Option<u16>,
 }
 
-/// Counts of the links that are up.
+/// Counts of the links that were up when last seen.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct NvLinks {
     pub to_switches: u32,
@@ -216,7 +216,7 @@ fn gpus(facts: &Facts) -> impl Iterator<Item = (Branch, Option<u32>)> {
 
 fn nvlinks(facts: &Facts, gpu: GpuId) -> NvLinks {
     let mut counts = NvLinks::default();
-    let sample = facts.states_of(gpu).find(|state| !state.links.is_empty());
+    let sample = facts.states_of(gpu).rfind(|state| !state.links.is_empty());
     for link in sample.iter().flat_map(|state| &state.links).filter(|link| link.is_up()) {
         match (link.far_end, link.far_bus_id.filter(|&id| facts.gpu(GpuId::Bus(id)).is_some())) {
             (FarEnd::Switch, _) => counts.to_switches += 1,
@@ -230,8 +230,14 @@ fn nvlinks(facts: &Facts, gpu: GpuId) -> NvLinks {
 fn nics(facts: &Facts) -> impl Iterator<Item = (Branch, Option<u32>)> {
     let adapters = facts.nics.iter().filter(|nic| !nic.management && nic.bus_id.is_some()).unique_by(|nic| nic.bus_id);
     adapters.map(|nic| {
-        let kind = nic.kind.name();
-        let model = Some(nic.rate_gbit_s.map_or(kind.into(), |rate| format!("{kind} {rate} Gb/s")));
+        let latest = facts.nics.iter().rev().filter(|port| port.name == nic.name).unique_by(|port| port.port);
+        let ports = latest.sorted_by_key(|port| port.port).filter_map(|port| state_of(port)).join(", ");
+        let model = Some(format!("{} {ports}", nic.kind.name()).trim_end().to_owned());
         (Branch { role: Role::Nic, name: nic.name.clone(), model, ..on_the_bus(facts, nic.bus_id) }, None)
     })
+}
+
+/// A port that is down still reports a rate, which means nothing.
+fn state_of(port: &Nic) -> Option<String> {
+    if port.up == Some(false) { Some("down".into()) } else { port.wire_gbit_s().map(|rate| format!("{rate} Gb/s")) }
 }

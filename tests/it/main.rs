@@ -13,6 +13,7 @@ mod health;
 mod healthy;
 mod layers;
 mod paths;
+mod pictures;
 mod rdma;
 mod recorded;
 mod reference;

@@ -181,6 +181,15 @@ impl<'a> Wires<'a> {
         Some(a?.min(b?)).filter(|&gbps| gbps > 0.0)
     }
 
+    /// What the crossing's ports should carry. `None` if its speed is not judged.
+    pub fn expectation(&self, request: &Request, crossing: &Crossing) -> Option<Expectation> {
+        Some(wire_expectation(request, self.gbps(crossing)?, self.is_steady(crossing)))
+    }
+
+    fn is_steady(&self, crossing: &Crossing) -> bool {
+        crossing.ends.iter().all(|&end| self.ends[end].port.steady)
+    }
+
     fn trouble(
         &self,
         request: &Request,
@@ -198,8 +207,7 @@ impl<'a> Wires<'a> {
         };
         let slow = |result: &'a RdmaResult| {
             let (raw, gbps) = (self.gbps(crossing)?, stats::median(result.samples.iter().copied())?);
-            let steady = crossing.ends.iter().all(|&end| self.ends[end].port.steady);
-            let expected = wire_expectation(request, raw, steady);
+            let (steady, expected) = (self.is_steady(crossing), self.expectation(request, crossing)?);
             let twins = usual.get(&(result.operation, raw.to_bits())).copied();
             // A switch may send all of a bond's connections to one member, and its twins' to both.
             let twins = twins.filter(|_| steady || gbps < Class::Wire.floors().warn * raw);

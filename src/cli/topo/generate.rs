@@ -39,7 +39,7 @@ pub fn run(args: Args) -> Result<Exit> {
     let machine = Machine::open(args.bundle.as_deref(), &args.node)?;
     let (mut tree, mut notes) = machine.tree();
     if tree.leaves().iter().all(|leaf| leaf.device.bus_id.is_none()) {
-        return Ok(nothing_found(&machine.name));
+        return Ok(nothing_found(&machine.node().name));
     }
     if let Some((name, map)) = &guest {
         let before = tree.leaves().len();
@@ -53,7 +53,7 @@ pub fn run(args: Args) -> Result<Exit> {
     }
 
     let text = xml(&tree, &notes)?;
-    let dialect = Dialect(machine.facts.nccl_version().filter(|_| guest.is_none()));
+    let dialect = Dialect(machine.node().facts.nccl_version().filter(|_| guest.is_none()));
     if let Some(rejection) = topology::lint(&topology::decode("", text.as_bytes()), dialect)?.rejection {
         bail!("NCCL could not load a file for this machine: {}", rejection.words);
     }

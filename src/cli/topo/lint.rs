@@ -76,15 +76,17 @@ fn machine_to_compare(args: &Args) -> Result<Bundle> {
     let mut node = Node { name: bundle.host.clone(), ..Node::default() };
     if let Some(against) = &args.against {
         let machine = Machine::open(Some(against.as_path()).filter(|&path| path != "live"), &args.node)?;
-        let Facts { system, libraries, gpus, pci, nics, settings, .. } = machine.facts;
+        let Facts { system, libraries, gpus, pci, nics, settings, .. } = machine.node().facts.clone();
         node.facts = Facts { system, libraries, gpus, pci, nics, settings, ..Facts::default() };
         if !files::topo_stale::shows_gpus(&node.facts) {
-            let missing =
-                Unavailable { source: files::NO_MACHINE.into(), reason: format!("{} shows no GPU", machine.name) };
+            let missing = Unavailable {
+                source: files::NO_MACHINE.into(),
+                reason: format!("{} shows no GPU", machine.node().name),
+            };
             node.facts.add(Origin::Line("--against".into()), missing);
         }
-        node.name = machine.name;
-        bundle.simulated |= machine.simulated;
+        node.name = machine.node().name.clone();
+        bundle.simulated |= machine.bundle.simulated;
     }
     if let Some(version) = args.nccl_version {
         let library = Library { name: Library::NCCL.into(), version: Some(version.to_string()), ..Library::default() };

@@ -11,8 +11,8 @@ use anyhow::{Result, bail, ensure};
 use itertools::Itertools;
 
 use super::{Exit, live};
-use crate::model::{Bundle, Facts, PciTree, Request};
-use crate::report::topology::SIMULATED;
+use crate::model::{Bundle, Node, PciTree, Request};
+use crate::report::topology::{SIMULATED, State};
 use crate::text::printable;
 
 /// Show the machine's topology; check, repair and write NCCL topology files
@@ -45,11 +45,11 @@ struct NodeFlag {
     node: Option<String>,
 }
 
-/// One node's facts, live or stored.
+/// One node, live or stored.
 struct Machine {
-    name: String,
-    facts: Facts,
-    simulated: bool,
+    bundle: Bundle,
+    /// An index into the bundle's nodes.
+    index: usize,
 }
 
 impl Machine {
@@ -61,7 +61,11 @@ impl Machine {
     fn open(bundle: Option<&Path>, flag: &NodeFlag) -> Result<Self> {
         let bundle = match bundle {
             Some(path) => crate::parse::bundle::load(path)?,
-            None => live::probe(crate::model::Command::Probe, Request::default())?,
+            None => {
+                let mut bundle = live::probe(crate::model::Command::Probe, Request::default())?;
+                crate::rules::judge(&mut bundle);
+                bundle
+            }
         };
         Self::within(bundle, flag)
     }
@@ -70,18 +74,29 @@ impl Machine {
         ensure!(!bundle.nodes.is_empty(), "the bundle holds no machine");
         super::redaction::learn_hosts(bundle.nodes.iter().map(|node| &node.name));
         let names = bundle.nodes.iter().map(|node| &node.name).take(20).join(", ");
-        let wanted = bundle.nodes.into_iter().filter(|node| flag.node.as_ref().is_none_or(|name| *name == node.name));
-        match wanted.exactly_one() {
-            Ok(node) => Ok(Self { name: node.name, facts: node.facts, simulated: bundle.simulated }),
+        let wanted = bundle.nodes.iter().positions(|node| flag.node.as_ref().is_none_or(|name| *name == node.name));
+        match wanted.exactly_one().map_err(drop) {
+            Ok(index) => Ok(Self { bundle, index }),
             Err(_) => bail!("choose one node with --node: {names}"),
         }
     }
 
+    fn node(&self) -> &Node {
+        &self.bundle.nodes[self.index]
+    }
+
+    /// The tree, the state of its parts, and the notes.
+    fn view(&self) -> (PciTree, State, Vec<String>) {
+        let (tree, notes) = self.tree();
+        let state = State::of(&self.bundle, self.node(), &tree);
+        (tree, state, notes)
+    }
+
     /// With what a reader should know about it.
     fn tree(&self) -> (PciTree, Vec<String>) {
-        let tree = PciTree::of(&self.facts);
-        let hidden = self.facts.in_virtual_machine() && tree.is_flat() && tree.leaves().len() > 1;
-        let notes = [self.simulated.then_some(SIMULATED), hidden.then_some(Self::FLAT)];
+        let tree = PciTree::of(&self.node().facts);
+        let hidden = self.node().facts.in_virtual_machine() && tree.is_flat() && tree.leaves().len() > 1;
+        let notes = [self.bundle.simulated.then_some(SIMULATED), hidden.then_some(Self::FLAT)];
         (tree, notes.into_iter().flatten().map(str::to_owned).collect())
     }
 }

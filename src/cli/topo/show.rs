@@ -8,9 +8,9 @@ use crate::cli::{Exit, redaction};
 use crate::model::{Branch, PciTree, Redaction};
 use crate::parse::topology::{self, Dialect};
 use crate::parse::{bundle, input};
-use crate::report::topology as draw;
+use crate::report::topology::{self as draw, State};
 
-/// Show how the GPUs and NICs are joined, as a matrix and a PCI tree
+/// Show how the GPUs and NICs are joined, how their links stand, and which are at fault
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  fabcheck topo show\n  fabcheck topo show bundle.json --out node.svg")]
 pub struct Args {
@@ -41,18 +41,19 @@ pub fn run(args: Args) -> Result<Exit> {
     args.redact.into_iter().for_each(redaction::start);
     let files = args.out.iter().map(|path| Ok((path, format_of(path)?))).collect::<Result<Vec<_>>>()?;
     args.out.iter().try_for_each(|path| check_writable(path))?;
-    let (mut tree, notes) = match args.file.as_deref().filter(|path| !has_extension(path, "json")) {
+    let (mut tree, mut state, notes) = match args.file.as_deref().filter(|path| !has_extension(path, "json")) {
         Some(path) => from_either_kind(path, &args.node)?,
-        None => Machine::open(args.file.as_deref(), &args.node)?.tree(),
+        None => Machine::open(args.file.as_deref(), &args.node)?.view(),
     };
     if tree.leaves().is_empty() {
         return Ok(nothing_found(&args.file.map_or("this machine".into(), |path| path.display().to_string())));
     }
     tree.roots.iter_mut().for_each(|root| redact(&mut root.children));
+    state.faults.iter_mut().flat_map(|fault| &mut fault.parts).for_each(|name| *name = redaction::text(name));
     let render = |format| match format {
-        Format::Text => draw::text(&tree, &notes),
-        Format::Svg => draw::standalone(&tree, &notes),
-        Format::Json => draw::json(&tree, &notes),
+        Format::Text => draw::text(&tree, &state, &notes),
+        Format::Svg => draw::standalone(&tree, &state, &notes),
+        Format::Json => draw::json(&tree, &state, &notes),
     };
     files.into_iter().try_for_each(|(path, format)| write_atomically(path, render(format).as_bytes()))?;
     print(&render(args.format)).map(|()| Exit::Fine)
@@ -77,14 +78,14 @@ fn format_of(path: &Path) -> Result<Format> {
     }
 }
 
-fn from_either_kind(path: &Path, node: &NodeFlag) -> Result<(PciTree, Vec<String>)> {
+fn from_either_kind(path: &Path, node: &NodeFlag) -> Result<(PciTree, State, Vec<String>)> {
     let file = topology::decode(&path.to_string_lossy(), &input::read_bytes(path, input::CONFIG_LIMIT)?);
     let cannot = || format!("cannot read {}", file.path);
     if let Some(json) = file.text.as_deref().filter(|text| text.trim_start().starts_with('{')) {
-        return Ok(Machine::within(bundle::parse(json).with_context(cannot)?, node)?.tree());
+        return Ok(Machine::within(bundle::parse(json).with_context(cannot)?, node)?.view());
     }
     let lint = topology::lint(&file, Dialect::default()).with_context(cannot)?;
     ensure!(!lint.document.elements.is_empty(), "{} is neither a bundle nor an NCCL topology file", file.path);
     let warning = lint.rejection.map(|_| "NCCL rejects this file as it stands; `fabcheck topo lint` says why.".into());
-    Ok((lint.document.tree(), Vec::from_iter(warning)))
+    Ok((lint.document.tree(), State::default(), Vec::from_iter(warning)))
 }

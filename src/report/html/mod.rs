@@ -3,21 +3,30 @@
 mod chart;
 mod curves;
 mod heat;
+mod rails;
+mod roster;
 mod sensors;
+
+use std::collections::HashMap;
 
 use askama::Template;
 use itertools::Itertools;
 
-use super::tables::{self, Table, evidence, gpu, rdma};
+use self::roster::{Entry, Roster};
+use super::tables::{self, Row, Table, evidence, gpu, rdma, trials};
 use super::topology;
-use crate::analysis::Speed;
 use crate::analysis::rdma::Wires;
-use crate::model::{Action, Bundle, Finding, Node, Part, Severity, Status};
+use crate::analysis::{Blame, Speed};
+use crate::model::{Action, Bundle, Finding, Node, Severity, Status};
 use crate::text::{name_parts, printable, prose};
 
 const MAX_ROWS: usize = 500;
-/// Of a cluster, so many nodes are shown in full: the suspects first.
+/// Of a cluster, so many nodes are shown in full: the worst first.
 const MAX_NODES: usize = 8;
+/// Among several nodes, so many findings of one rule are shown in full. The rest go in a table.
+const MAX_FINDINGS_OF_A_RULE: usize = 2;
+/// A longer table scrolls, so that what follows it stays within reach.
+const MAX_ROWS_IN_VIEW: usize = 40;
 
 #[derive(Template)]
 #[template(path = "page.html")]
@@ -27,14 +36,24 @@ struct Page<'a> {
     provenance: Vec<String>,
     suspects: String,
     saved_as: Option<&'a str>,
+    overview: Option<Overview<'a>>,
+    findings: Vec<&'a Finding>,
     tables: Vec<Table>,
     nodes: Vec<NodeSection<'a>>,
     omitted_nodes: usize,
 }
 
+/// What the page of a cluster or a fleet leads with.
+struct Overview<'a> {
+    roster: Roster<'a>,
+    table: Option<Table>,
+    grid: Option<rails::Grid>,
+}
+
 struct NodeSection<'a> {
     name: &'a str,
-    suspect: bool,
+    status: Status,
+    is_blamed: bool,
     /// Markup, which `topology` has escaped.
     picture: String,
     maps: Vec<heat::Map>,
@@ -51,22 +70,38 @@ struct LogText {
 }
 
 pub fn render(bundle: &Bundle, saved_as: Option<&str>) -> String {
-    let is_suspect = |node: &Node| bundle.verdict.suspects.contains(&Part::Node(node.name.clone()));
-    let in_full = bundle.nodes.iter().filter(|node| node.summary.is_none()).sorted_by_key(|node| !is_suspect(node));
-    let nodes = in_full.take(MAX_NODES).map(|node| section(bundle, node, is_suspect(node))).collect_vec();
-    let tables = (tables::suspects(bundle).into_iter())
+    let mut overview = Overview { roster: Roster::new(bundle), table: None, grid: None };
+    let mut across_nodes = Vec::new();
+    if let Some(cluster) = &bundle.cluster {
+        let (blame, wires) = (Blame::new(&bundle.request, cluster), Wires::of_cluster(&bundle.request, cluster));
+        let results = trials::results(&blame);
+        overview.table = overview.roster.bad_nodes(bundle).map(|table| table.first(MAX_ROWS));
+        overview.grid = rails::grid(bundle, &overview.roster, &blame, &results, &wires);
+        across_nodes.extend([trials::table(&blame, &results), rdma::wires(&bundle.request, &wires)]);
+    }
+    let by_name: HashMap<_, _> = bundle.nodes.iter().map(|node| (&*node.name, node)).collect();
+    let worst_first = overview.roster.nodes.iter().sorted_by_key(|entry| entry.rank());
+    let worth_showing = worst_first.filter_map(|entry| {
+        let node = by_name.get(entry.name)?;
+        (node.summary.is_none() || !entry.faults.is_empty() || bundle.nodes.len() == 1).then_some((*node, entry))
+    });
+    let nodes = worth_showing.take(MAX_NODES).map(|(node, entry)| section(bundle, node, entry)).collect_vec();
+    let has_overview = bundle.cluster.is_some() || bundle.fleet.is_some();
+    let (findings, more_findings) = findings(bundle, if has_overview { MAX_FINDINGS_OF_A_RULE } else { usize::MAX });
+    let tables = (more_findings.into_iter().chain(tables::suspects(bundle)))
         .chain(tables::comparison::all(bundle))
         .chain(tables::checks(bundle).filter(|_| bundle.nodes.len() != 1 || nodes.is_empty()))
-        .chain(bundle.cluster.as_ref().and_then(evidence::trials))
-        .chain(bundle.cluster.as_ref().and_then(|cluster| rdma::wires(&Wires::of_cluster(&bundle.request, cluster))));
+        .chain(across_nodes.into_iter().flatten());
     let page = Page {
         bundle,
         subject: tables::subject(bundle),
         provenance: tables::provenance(bundle),
         suspects: name_parts(bundle, &bundle.verdict.suspects),
         saved_as,
+        overview: has_overview.then_some(overview),
+        findings,
         tables: tables.map(|table| table.first(MAX_ROWS)).collect(),
-        omitted_nodes: bundle.nodes.len() - nodes.len(),
+        omitted_nodes: bundle.nodes.len().saturating_sub(nodes.len()),
         nodes,
     };
     let html = page.render().expect("the page is written to memory");
@@ -74,7 +109,24 @@ pub fn render(bundle: &Bundle, saved_as: Option<&str>) -> String {
     html.split('\n').map(|line| printable(line) + "\n").collect()
 }
 
-fn section<'a>(bundle: &Bundle, node: &'a Node, suspect: bool) -> NodeSection<'a> {
+/// Those to show in full, and a table of the rest.
+fn findings(bundle: &Bundle, most_of_a_rule: usize) -> (Vec<&Finding>, Option<Table>) {
+    let mut seen = HashMap::new();
+    let (shown, rest): (Vec<_>, Vec<_>) = bundle.findings.iter().partition(|finding| {
+        *seen.entry((&finding.rule, finding.severity)).and_modify(|count| *count += 1).or_insert(1) <= most_of_a_rule
+    });
+    let row = |finding: &Finding| {
+        let Finding { severity, rule, subjects, message, .. } = finding;
+        let cells = [severity.to_string(), rule.to_string(), name_parts(bundle, subjects), message.clone()];
+        Row::new(Some((*severity).into()).filter(|_| *severity > Severity::Info), cells)
+    };
+    (
+        shown,
+        Table::new("More findings of the same rules", &["Result", "Rule", "On", "Finding"], rest.into_iter().map(row)),
+    )
+}
+
+fn section<'a>(bundle: &Bundle, node: &'a Node, entry: &Entry) -> NodeSection<'a> {
     let speed = Speed::new(&bundle.request, node);
     let tables = [
         evidence::attempts(node),
@@ -82,7 +134,7 @@ fn section<'a>(bundle: &Bundle, node: &'a Node, suspect: bool) -> NodeSection<'a
         tables::checks(bundle).filter(|_| bundle.nodes.len() == 1),
         gpu::tests(&speed),
         rdma::loopback(&speed),
-        rdma::wires(&Wires::of_node(&bundle.request, node)),
+        rdma::wires(&bundle.request, &Wires::of_node(&bundle.request, node)),
         evidence::counters(node),
         evidence::log_events(node),
         evidence::gpus(node),
@@ -91,8 +143,9 @@ fn section<'a>(bundle: &Bundle, node: &'a Node, suspect: bool) -> NodeSection<'a
     ];
     NodeSection {
         name: &node.name,
-        suspect,
-        picture: topology::svg(&node.facts),
+        status: entry.status,
+        is_blamed: !entry.faults.is_empty(),
+        picture: topology::svg(bundle, node),
         maps: heat::maps(&speed),
         charts: curves::charts(node, &speed),
         soak_charts: sensors::charts(node),
@@ -143,6 +196,10 @@ impl Page<'_> {
 
     fn class(&self, status: &Option<Status>) -> String {
         status.map(|status| status.to_string()).unwrap_or_default()
+    }
+
+    fn is_tall(&self, table: &Table) -> bool {
+        table.rows.len() > MAX_ROWS_IN_VIEW
     }
 
     /// Identifiers and figures are hard to read in pieces.

@@ -6,9 +6,7 @@ use itertools::Itertools;
 
 use super::{Row, Table};
 use crate::analysis::compare::digest;
-use crate::model::stats::median;
-use crate::model::{Attempt, Cluster, Gpu, Lane, Node, Origin, Outcome, Purpose, Request, RuleId, Status, Trial};
-use crate::text::some_of;
+use crate::model::{Attempt, Gpu, Node, Origin, Outcome, Purpose, Request, RuleId, Status};
 
 pub fn attempts(node: &Node) -> Option<Table> {
     let row = |(index, attempt): (usize, &Attempt)| {
@@ -32,7 +30,7 @@ pub fn attempts(node: &Node) -> Option<Table> {
     Table::new(title, head, shown.map(row))
 }
 
-fn outcome(outcome: &Outcome) -> (Status, &'static str, String) {
+pub(super) fn outcome(outcome: &Outcome) -> (Status, &'static str, String) {
     match outcome {
         Outcome::Finished => (Status::Pass, "finished", String::new()),
         Outcome::Failed { error, .. } => (Status::Fail, "error", error.to_string()),
@@ -43,27 +41,6 @@ fn outcome(outcome: &Outcome) -> (Status, &'static str, String) {
         Outcome::NotStarted { reason } => (Status::Inconclusive, "not started", reason.clone()),
         Outcome::Unknown => (Status::Inconclusive, "unknown", String::new()),
     }
-}
-
-pub fn trials(cluster: &Cluster) -> Option<Table> {
-    let row = |trial: &Trial| {
-        let endings = trial.by_member.iter().map(|sent| outcome(&sent.outcome));
-        let silent = (trial.by_member.len() < trial.members.len()).then(|| outcome(&Outcome::Unknown));
-        let (status, result, how) = endings.chain(silent).max().unwrap_or_else(|| outcome(&Outcome::Unknown));
-        let names = trial.members.iter().filter_map(|&task| Some(&cluster.members.get(task)?.name));
-        let results = || trial.by_member.iter().flat_map(|sent| &sent.results);
-        let first = results().next().map(|result| result.operation);
-        let largest = results().filter(|it| Some(it.operation) == first).max_set_by_key(|result| result.bytes);
-        let speed = median(largest.iter().map(|result| result.busbw_gbps)).zip(first);
-        let speed = speed.map(|(gbps, first)| format!("{gbps:.1} GB/s {}", first.collective)).unwrap_or_default();
-        let Lane { rail, gpu, soak, path } = trial.lane;
-        let rail = rail.map(|rail| rail.to_string()).or(gpu.map(|gpu| format!("GPU {gpu}"))).unwrap_or("all".into());
-        let purpose = [trial.purpose.to_string()].into_iter().chain(soak.then(|| "soak".into()));
-        let (round, purpose) = (trial.round.to_string(), purpose.chain(path.map(|it| it.to_string())).join(", "));
-        Row::new(Some(status), [result.into(), round, purpose, some_of(names), rail, speed, how])
-    };
-    let head = &["Result", "Round", "Purpose", "Nodes", "Rail", "Bus bandwidth", "How it ended"];
-    Table::new("Trials across nodes", head, cluster.trials.iter().map(row))
 }
 
 /// Those that are not zero, and first those that rose.

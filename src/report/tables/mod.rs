@@ -4,6 +4,7 @@ pub mod comparison;
 pub mod evidence;
 pub mod gpu;
 pub mod rdma;
+pub mod trials;
 
 use itertools::Itertools;
 

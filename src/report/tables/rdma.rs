@@ -6,7 +6,7 @@ use super::{Row, Table};
 use crate::analysis::adapters::all_ports;
 use crate::analysis::rdma::{Crossing, Trouble, Wires};
 use crate::analysis::{Assessed, Speed};
-use crate::model::{Concurrency, Nic, Node, RdmaOperation, RdmaResult, Severity, Status, TestResult, Unit};
+use crate::model::{Concurrency, Nic, Node, RdmaOperation, RdmaResult, Request, Severity, Status, TestResult, Unit};
 use crate::text::rate;
 
 pub fn adapters(node: &Node) -> Option<Table> {
@@ -76,18 +76,31 @@ pub fn loopback(speed: &Speed) -> Option<Table> {
     Table::new("RDMA in loopback", &["Result", "Port", "Memory", "Write", "Read", "Latency", "Judged"], rows)
 }
 
+/// The status, the word for it, and how its speed compares or what went wrong.
+pub fn crossing_result(request: &Request, wires: &Wires, crossing: &Crossing) -> (Status, &'static str, String) {
+    fault(crossing.results.iter().copied()).unwrap_or_else(|| match &crossing.trouble {
+        Some(Trouble::Slow { gbps, expected, severity, twins, .. }) => {
+            let twins = twins.map(|twins| format!(", where like ports reach {} GB/s", rate(twins)));
+            ((*severity).into(), "slow", expected.describe(*gbps) + &twins.unwrap_or_default())
+        }
+        Some(Trouble::Lossy { resent, packets, .. }) => {
+            (Severity::Warn.into(), "lossy", format!("{resent} of {packets} packets sent again"))
+        }
+        _ => {
+            let judged = wires.expectation(request, crossing).zip(crossing.figure(RdmaOperation::Write));
+            (
+                Status::Pass,
+                "ok",
+                judged.map_or("speed is not judged".into(), |(expected, gbps)| expected.describe(gbps)),
+            )
+        }
+    })
+}
+
 /// Those that went wrong come first.
-pub fn wires(wires: &Wires) -> Option<Table> {
+pub fn wires(request: &Request, wires: &Wires) -> Option<Table> {
     let row = |crossing: &Crossing| {
-        let (status, word, note) = fault(crossing.results.iter().copied()).unwrap_or_else(|| match &crossing.trouble {
-            Some(Trouble::Slow { gbps, expected, severity, .. }) => {
-                ((*severity).into(), "slow", expected.describe(*gbps))
-            }
-            Some(Trouble::Lossy { resent, packets, .. }) => {
-                (Severity::Warn.into(), "lossy", format!("{resent} of {packets} packets sent again"))
-            }
-            _ => (Status::Pass, "ok", String::new()),
-        });
+        let (status, word, note) = crossing_result(request, wires, crossing);
         let ends = crossing.ends.map(|end| wires.ends[end].to_string());
         let figures = OPERATIONS.map(|operation| figure(operation, crossing.figure(operation)));
         Row::new(Some(status), [word.into()].into_iter().chain(ends).chain(figures).chain([note]).collect_vec())

@@ -2,7 +2,8 @@
 
 use itertools::Itertools;
 
-use super::{branch_name, cell, root_name};
+use super::canvas::word;
+use super::{State, branch_name, cell, root_name};
 use crate::model::{Branch, Leaf, PciTree, Role};
 use crate::text::printable;
 
@@ -14,14 +15,17 @@ const LEGEND: [(&str, &str); 5] = [
     ("SYS", "SYS: across NUMA nodes"),
 ];
 
-pub fn text(tree: &PciTree, notes: &[String]) -> String {
+pub fn text(tree: &PciTree, state: &State, notes: &[String]) -> String {
     let mut lines = matrix(&tree.leaves());
     for root in &tree.roots {
         let cpus = root.cpus.as_ref().map(|cpus| format!("  CPUs {cpus}")).unwrap_or_default();
         lines.extend([String::new(), root_name(root) + &cpus]);
-        draw(&root.children, "", &mut lines);
+        draw(&root.children, state, "", &mut lines);
     }
-    lines.extend(notes.iter().flat_map(|note| [String::new(), note.clone()]));
+    let faults = state.faults.iter().map(|fault| format!("{} {}", word(fault.severity), fault.describe()));
+    lines.extend((!state.faults.is_empty()).then(String::new).into_iter().chain(faults));
+    let notes = notes.iter().map(String::as_str).chain(state.has_idle_links.then_some(State::IDLE));
+    lines.extend(notes.flat_map(|note| [String::new(), note.into()]));
     lines.iter().map(|line| printable(line.trim_end()) + "\n").collect()
 }
 
@@ -44,16 +48,20 @@ fn matrix(leaves: &[Leaf]) -> Vec<String> {
     rows.iter().map(line).chain((!legend.is_empty()).then_some(legend)).collect()
 }
 
-fn draw(branches: &[Branch], indent: &str, lines: &mut Vec<String>) {
+fn draw(branches: &[Branch], state: &State, indent: &str, lines: &mut Vec<String>) {
     for (index, branch) in branches.iter().enumerate() {
         let (joint, below) = if index + 1 == branches.len() { ("`- ", "   ") } else { ("|- ", "|  ") };
+        let device = state.device(branch);
+        let fault = device.and_then(|device| device.fault.as_ref());
+        let mark = fault.map(|(severity, rule)| format!("<- {} {rule}", word(*severity)));
         let words = [
             Some(format!("{:7}", branch_name(branch))),
             branch.bus_id.map(|id| id.to_string()),
-            branch.link.map(|link| link.to_string()),
+            state.link(branch),
             branch.model.clone(),
         ];
-        lines.push(format!("{indent}{joint}{}", words.iter().flatten().join("  ")));
-        draw(&branch.children, &format!("{indent}{below}"), lines);
+        let remarks = device.into_iter().flat_map(|device| device.remarks());
+        lines.push(format!("{indent}{joint}{}", words.into_iter().flatten().chain(remarks).chain(mark).join("  ")));
+        draw(&branch.children, state, &format!("{indent}{below}"), lines);
     }
 }

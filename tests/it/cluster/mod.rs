@@ -1,5 +1,6 @@
 mod lanes;
 mod launchers;
+mod page;
 mod plan;
 mod simulated;
 mod world;
