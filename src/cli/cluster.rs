@@ -3,7 +3,8 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 
 use super::job::{JoinFlags, LaunchedTask};
-use super::{Exit, files, run};
+use super::output::BadNodes;
+use super::{Exit, run};
 use crate::model::{Command, Soak};
 
 const SOAK_RETESTS: f64 = 4.0;
@@ -26,10 +27,8 @@ pub struct Args {
 
 pub fn run(Args { bad_nodes, run, join }: Args) -> Result<Exit> {
     let launch = join.launch(run.live.timeout, false);
-    // An earlier job's list must not pass for this one's, however this one ends.
-    if let Some(path) = bad_nodes.as_ref().filter(|_| !matches!(&launch, Ok(Some(launch)) if launch.rank > 0)) {
-        files::remove(path)?;
-    }
+    let is_member = matches!(&launch, Ok(Some(launch)) if launch.rank > 0);
+    let bad_nodes = bad_nodes.filter(|_| !is_member).map(BadNodes::open).transpose()?;
     let launch = launch?.context(
         "no launcher started this process: start one on each node with srun, mpirun or torchrun, \
          or pass --leader, --rank and --nodes",

@@ -7,7 +7,7 @@ use itertools::Itertools;
 
 use super::baseline::{Tolerance, require_evidence};
 use super::flags::{Demands, JudgeFlags};
-use super::output::OutputFlags;
+use super::output::{BadNodes, OutputFlags};
 use super::{Exit, new_bundle, redaction};
 use crate::analysis::compare::fleet::{Sample, Survey, samples};
 use crate::model::{Command, Request};
@@ -27,12 +27,20 @@ pub struct Args {
     tolerance: Tolerance,
     #[command(flatten)]
     judge: JudgeFlags,
+    /// Write the hosts that failed, as a list for scontrol or --exclude; with --strict, those that warn too
+    #[arg(long, value_name = "FILE", help_heading = "Output")]
+    bad_nodes: Option<PathBuf>,
     #[command(flatten)]
     output: OutputFlags,
 }
 
 pub fn run(args: Args) -> Result<Exit> {
-    let output = args.output.open()?;
+    // `--bad-nodes *.json`, with the list's name forgotten, must not cost a bundle.
+    if let Some(path) = args.bad_nodes.as_ref().filter(|path| is_json(path)) {
+        bail!("--bad-nodes writes a list of hosts, so it must not name a .json file such as {}", path.display());
+    }
+    let (bad_nodes, output) = (args.bad_nodes.map(BadNodes::open).transpose(), args.output.open());
+    let (bad_nodes, output) = (bad_nodes?, output?);
     let (demands, mut request) = (args.judge.demands()?, Request::default());
     demands.apply(&mut request);
     let (mut files, mut unreadable) = (Vec::new(), Vec::new());
@@ -53,7 +61,13 @@ pub fn run(args: Args) -> Result<Exit> {
     fleet.unreadable = unreadable;
     bundle.fleet = Some(fleet);
     rules::judge(&mut bundle);
-    output.finish(&bundle)
+    let listed = bad_nodes.map(|list| list.write(&bundle));
+    let exit = output.finish(&bundle)?;
+    listed.transpose().map(|_| exit)
+}
+
+fn is_json(path: &Path) -> bool {
+    path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("json"))
 }
 
 /// Links to folders are not followed, since they may form a loop.
@@ -66,7 +80,7 @@ fn search(folder: &Path, files: &mut Vec<PathBuf>, unreadable: &mut Vec<String>)
                 let path = entry.path();
                 if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
                     search(&path, files, unreadable);
-                } else if path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("json")) {
+                } else if is_json(&path) {
                     files.push(path);
                 }
             }

@@ -1,15 +1,14 @@
 //! One task of a job that a launcher started. `cluster` and `nccl` share this.
 
-use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
 
 use super::live::{self, Console, LiveFlags, Session, finish_hook, positive_seconds};
-use super::output::{OutputFlags, write_atomically};
+use super::output::{BadNodes, OutputFlags};
 use super::{Exit, redaction};
 use crate::cluster::client::Client;
-use crate::cluster::evidence::{Gathered, bad_hosts};
+use crate::cluster::evidence::Gathered;
 use crate::cluster::launcher::{self, Address, Launch, Overrides, Variables};
 use crate::cluster::leader::Leader;
 use crate::cluster::member::{Member, Parting};
@@ -67,7 +66,7 @@ pub struct LaunchedTask {
     pub command: Command,
     pub launch: Launch,
     pub keeps_a_bundle: bool,
-    pub bad_nodes: Option<PathBuf>,
+    pub bad_nodes: Option<BadNodes>,
 }
 
 impl LaunchedTask {
@@ -115,10 +114,9 @@ impl LaunchedTask {
         if bundle.nodes.is_empty() {
             bundle.nodes.append(&mut session.bundle.nodes);
         }
-        let listed = self.bad_nodes.as_ref().map(|path| {
+        let listed = self.bad_nodes.as_ref().map(|list| {
             rules::judge(&mut bundle);
-            let hosts = bad_hosts(&bundle).join(",");
-            write_atomically(path, if hosts.is_empty() { hosts } else { hosts + "\n" }.as_bytes())
+            list.write(&bundle)
         });
         session.bundle = bundle;
         let exit = live::finish(session)?;

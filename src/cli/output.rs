@@ -9,7 +9,8 @@ use itertools::Itertools;
 
 use super::files::write_under_a_free_name;
 pub use super::files::{check_writable, write_atomically};
-use super::{Exit, redaction, watchdog};
+use super::{Exit, files, redaction, watchdog};
+use crate::analysis::compare::blamed::bad_hosts;
 use crate::model::{Bundle, Redaction};
 use crate::report::{self, Format};
 use crate::text::printable;
@@ -144,6 +145,22 @@ impl Output {
         let rest = self.has_printed_rows.then(|| report::text::after_the_rows(bundle, saved_as.as_deref()));
         print(&rest.unwrap_or_else(|| render(self.format)))?;
         saved.and(written.into_iter().collect()).map(|()| bundle.verdict.status.into())
+    }
+}
+
+/// The file of `--bad-nodes`. It holds real names even under `--redact`, since a scheduler reads it.
+pub struct BadNodes(PathBuf);
+
+impl BadNodes {
+    /// Removes an earlier list, which must not pass for this one however the command ends.
+    pub fn open(path: PathBuf) -> Result<Self> {
+        files::remove(&path).map(|()| Self(path))
+    }
+
+    /// `bundle` is judged, and not redacted.
+    pub fn write(&self, bundle: &Bundle) -> Result<()> {
+        let hosts = bad_hosts(bundle).join(",");
+        write_atomically(&self.0, if hosts.is_empty() { hosts } else { hosts + "\n" }.as_bytes())
     }
 }
 

@@ -5,10 +5,11 @@ use std::collections::{BTreeSet, HashMap};
 use itertools::Itertools;
 
 use super::link::MAX_MESSAGE_BYTES;
+use super::summary::summarise;
 use crate::analysis::rdma::Wires;
 use crate::model::{
-    Bundle, CheckResult, CheckStatus, Cluster, CollectiveResult, Facts, GpuState, Member, Node, Origin, Part, Presence,
-    Purpose, Request, Severity, Sourced, Stage, Summary, TaskRank,
+    Bundle, Cluster, CollectiveResult, Member, Node, Origin, Presence, Purpose, Request, RuleId, Severity, Stage,
+    TaskRank,
 };
 use crate::rules::{self, Scope};
 
@@ -20,36 +21,6 @@ pub fn to_send(own: &Bundle, in_full: bool) -> Node {
     let scope = Scope::new(own, 0);
     let fits = || serde_json::to_vec(scope.node).is_ok_and(|json| json.len() < MAX_MESSAGE_BYTES / 10 * 9);
     if in_full && fits() { scope.node.clone() } else { summarise(&scope) }
-}
-
-/// The node's own verdict, and the facts by which nodes are compared.
-fn summarise(scope: &Scope) -> Node {
-    let (findings, checks) = rules::inspect_node(scope);
-    let (passed, mut checks): (Vec<_>, Vec<_>) = checks.into_iter().partition(|it| it.status == CheckStatus::Pass);
-    let reason = format!("passed: {}", passed.iter().map(|check| &check.name).join(", "));
-    checks.push(CheckResult { name: "own-run".into(), status: CheckStatus::Pass, reason, node: None });
-    let all = scope.facts;
-    let mut facts = Facts {
-        system: all.system.clone(),
-        driver: all.driver.clone(),
-        libraries: all.libraries.iter().rev().unique_by(|library| &library.name).cloned().collect(),
-        gpus: all.gpus.clone(),
-        cuda_devices: all.cuda_devices.clone(),
-        nics: all.nics.iter().rev().unique_by(|nic| (&nic.name, nic.port)).cloned().collect(),
-        settings: all.settings.clone(),
-        topology_files: all.topology_files.clone(),
-        ..Facts::default()
-    };
-    let in_a_domain = all.gpu_states.iter().rfind(|it| it.fabric.as_ref().is_some_and(|it| it.cluster_uuid.is_some()));
-    if let Some(Sourced { origin, fact: GpuState { gpu, fabric, .. } }) = in_a_domain.cloned() {
-        facts.add(origin, GpuState { gpu, fabric, ..GpuState::default() });
-    }
-    for nic in &mut facts.nics {
-        (nic.gids, nic.counters) = Default::default();
-        nic.serial = all.nic(&nic.id()).and_then(|first| first.serial.clone());
-    }
-    let (name, ending) = (scope.node.name.clone(), scope.node.ending);
-    Node { name, ending, facts, attempts: Vec::new(), summary: Some(Summary { findings, checks }) }
 }
 
 /// The job's evidence as the leader gathers it.
@@ -78,7 +49,7 @@ impl Gathered {
     pub fn name_members(&mut self) {
         let members = &mut self.cluster.members;
         for host in members.iter_mut().filter_map(|member| member.host.as_mut()) {
-            *host = host.replace(|c: char| !c.is_ascii_alphanumeric() && !".-_".contains(c), "_");
+            *host = Member::plain_host(host);
         }
         let tasks_on = members.iter().filter_map(|member| member.host.clone()).counts();
         for (rank, member) in members.iter_mut().enumerate() {
@@ -97,6 +68,8 @@ impl Gathered {
         (bundle.request.strict, bundle.baseline) = (false, None);
         rules::judge(&mut bundle);
         let failures = bundle.findings.iter().filter(|it| it.severity == Severity::Fail && diagnoses);
+        // A node that is not what was ordered still works.
+        let failures = failures.filter(|it| it.rule != RuleId::InventoryPolicy);
         let faults: HashMap<_, _> =
             failures.flat_map(|it| it.subjects.iter().filter_map(|part| Some((part.node()?, &it.rule)))).collect();
         let version = |node: &Option<Node>| node.as_ref()?.facts.nccl_version_text().map(String::from);
@@ -164,12 +137,4 @@ impl Gathered {
         let nodes = self.cluster.members.iter().zip(&self.nodes).filter_map(named).collect();
         Bundle { nodes, cluster: Some(self.cluster.clone()), ..self.header.clone() }
     }
-}
-
-/// The hosts on which something failed, in rank order.
-pub fn bad_hosts(bundle: &Bundle) -> Vec<&str> {
-    let failures = bundle.findings.iter().filter(|finding| finding.severity == Severity::Fail);
-    let names: BTreeSet<_> = failures.flat_map(|finding| &finding.subjects).filter_map(Part::node).collect();
-    let members = bundle.cluster.iter().flat_map(|cluster| &cluster.members);
-    members.filter(|member| names.contains(&*member.name)).filter_map(|it| it.host.as_deref()).unique().collect()
 }

@@ -11,6 +11,7 @@ pub(crate) mod member;
 pub(crate) mod message;
 pub(crate) mod rank_zero;
 pub(crate) mod server;
+mod summary;
 mod sweep;
 
 pub const MAX_TASKS: usize = 65_536;

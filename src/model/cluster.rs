@@ -77,6 +77,18 @@ pub struct Member {
     pub profile: Profile,
 }
 
+impl Member {
+    /// A host's name without the characters that would break a list of hosts, or a command that takes one.
+    pub fn plain_host(host: &str) -> String {
+        host.replace(|c: char| !c.is_ascii_alphanumeric() && !".-_".contains(c), "_")
+    }
+
+    /// The host in a name such as `gpu-01+3`, which one of a host's several tasks has.
+    pub fn host_in(name: &str) -> &str {
+        name.rsplit_once('+').filter(|(_, rank)| rank.parse::<TaskRank>().is_ok()).map_or(name, |(host, _)| host)
+    }
+}
+
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "kind", rename_all = "kebab-case")]
 pub enum Presence {
@@ -240,4 +252,33 @@ pub struct Summary {
     pub findings: Vec<Finding>,
     /// Those that did not pass, and one that counts the rest.
     pub checks: Vec<CheckResult>,
+    /// `None` if the release that wrote it kept none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub figures: Option<Vec<FigureTable>>,
+    /// For each of the node's GPUs, in the order of its facts.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub nvlinks_up: Vec<Option<u32>>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub pcie_lanes: Vec<Option<u32>>,
+    /// The virtual functions that were left out of its facts, as `NAME:PORT`. Those that were up have a rate in Gb/s.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub spare_ports: BTreeMap<String, Option<f64>>,
+    /// What comparisons need of the other facts that were left out: the topology file's checksum, and NCCL's network.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub software: BTreeMap<String, String>,
+    /// A checksum of the policy's floors under which it judged itself.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub floors: Option<u32>,
+}
+
+/// What a node that `report --node` took out of its bundle keeps of the other nodes' evidence.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Ticket {
+    /// The findings across nodes that concern it.
+    pub findings: Vec<Finding>,
+    /// Its part in the cluster. `None` if it was of no cluster.
+    pub check: Option<CheckResult>,
+    /// Its best with any partner, on each rail and on all.
+    pub figures: Vec<Figure>,
 }

@@ -14,6 +14,9 @@ pub struct Node {
     /// Set if the attempts and most facts were left out, to keep a large cluster's bundle small.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub summary: Option<Summary>,
+    /// Set by `report --node`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ticket: Option<Ticket>,
 }
 
 /// Why a live run stopped.

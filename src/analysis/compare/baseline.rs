@@ -8,13 +8,20 @@ use super::shortfall::Shift;
 use super::{digest, figures};
 use crate::analysis::rdma::Cause;
 use crate::model::{
-    Baseline, Bundle, Change, Digest, Figure, GpuDigest, GpuId, GpuIndex, Node, Part, Series, Severity, Stage, Test,
+    Baseline, Bundle, Change, Digest, Figure, FigureTable, GpuDigest, GpuId, GpuIndex, Node, Part, Series, Severity,
+    Stage, Test,
 };
 
 pub fn from_bundle(bundle: &Bundle, file: String, tolerance_percent: f64) -> Baseline {
     let failures = bundle.findings.iter().filter(|finding| finding.severity == Severity::Fail);
     let failures = failures.map(digest::fault).collect();
-    let nodes = bundle.nodes.iter().map(|node| digest::with_network(node, &bundle.request)).collect();
+    let stored = |node: &Node| match (digest::with_network(node, &bundle.request), &node.summary) {
+        (digest, Some(summary)) => {
+            Digest { figures: Vec::new(), figure_tables: summary.figures.clone().unwrap_or_default(), ..digest }
+        }
+        (digest, None) => digest,
+    };
+    let nodes = bundle.nodes.iter().map(stored).collect();
     let (figures, later_stages) = (figures::across_nodes(bundle), bundle.request.later_stages());
     Baseline { file, time: bundle.time, tolerance_percent, failures, nodes, figures, later_stages }
 }
@@ -116,8 +123,9 @@ impl Comparison {
             self.losses.push((Part::Config, format!("{what} is {found}, and was {usual}")));
         }
         if !old.summarised && !new.summarised {
-            self.of_figures(&old.figures, &new.figures, tolerance);
-            self.of_gpudirect(old, node);
+            let old_figures = [old.figures.clone(), FigureTable::unpack(&old.figure_tables)].concat();
+            self.of_figures(&old_figures, &new.figures, tolerance);
+            self.of_gpudirect(&old_figures, node);
             // The `memory` check tells of memory that was spared.
             let is_spared = node.facts.memory.iter().any(|result| result.spared.is_some());
             self.only_before.retain(|&test| !(is_spared && test == Test::Memory));
@@ -125,13 +133,13 @@ impl Comparison {
     }
 
     /// Figures in GPU memory that one side lacks since it had no GPUDirect RDMA are a loss or a gain, and no gap.
-    fn of_gpudirect(&mut self, old: &Digest, node: &Node) {
+    fn of_gpudirect(&mut self, old: &[Figure], node: &Node) {
         let in_gpu_memory = |test: &Test| matches!(test, Test::Rdma { gpu_memory: true, .. });
         let is_missing = node.facts.rdma.iter().any(|result| Cause::of(result, false) == Some(Cause::NoGpuDirect));
         if is_missing && self.only_before.iter().any(in_gpu_memory) {
             self.losses.push((Part::Config, "the adapters can no longer reach GPU memory".into()));
         }
-        if old.figures.iter().any(|figure| figure.series.test.stage() == Stage::Rdma) {
+        if old.iter().any(|figure| figure.series.test.stage() == Stage::Rdma) {
             // All adapters at once run in GPU memory where they can, and otherwise in the host's.
             let is_gained = self.only_now.iter().any(in_gpu_memory);
             self.only_now.retain(|test| !in_gpu_memory(test));

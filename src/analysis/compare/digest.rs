@@ -5,12 +5,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use itertools::Itertools;
 
 use super::figures;
-use crate::model::{Change, Digest, Facts, Fault, Finding, Gpu, GpuDigest, Library, Node, Part, Request, TopologyFile};
+use crate::model::{
+    Bundle, Change, Digest, Fault, Finding, Gpu, GpuDigest, Library, Node, Part, Request, Summary, TopologyFile,
+};
 
 pub const DRIVER: &str = "driver";
 /// Starts the name of a change of GPU.
 pub const GPU: &str = "GPU ";
-const NETWORK: &str = "NCCL's network";
+pub const TOPOLOGY_FILE: &str = "topology file";
+pub const NETWORK: &str = "NCCL's network";
 const WITHOUT_GDR: &str = " without GPUDirect RDMA";
 const COMMAND_LINE: &str = "kernel command line";
 pub const UNSET: &str = "(unset)";
@@ -20,21 +23,24 @@ pub fn of(node: &Node, request: &Request) -> Digest {
     let answers = |gpu: &Gpu| gpu.error.is_none() && facts.states_of(gpu.id).all(|state| state.error.is_none());
     let gpus = node.chosen_gpus(request).into_iter().filter(|gpu| answers(gpu));
     let ports: BTreeMap<_, _> = facts.nics.iter().map(|nic| (format!("{}:{}", nic.name, nic.port), nic)).collect();
+    let spare_ports = node.summary.iter().flat_map(|summary| summary.spare_ports.clone());
     let settings = facts.settings.iter().filter(|setting| !setting.shadowed);
     let settings_read = !facts.settings.is_empty() || !facts.resource_limits.is_empty() || !facts.system.is_empty();
     Digest {
         name: node.name.clone(),
-        summarised: node.summary.is_some(),
-        gpus: gpus.map(|gpu| of_gpu(facts, gpu)).collect(),
+        summarised: node.summary.as_ref().is_some_and(|summary| summary.figures.is_none()),
+        gpus: gpus.map(|gpu| of_gpu(node, gpu)).collect(),
         ports_up: ports
             .into_iter()
             .filter(|(_, nic)| nic.up == Some(true))
             .map(|(port, nic)| (port, nic.rate_gbit_s))
+            .chain(spare_ports.filter(|(_, rate)| rate.is_some()))
             .collect(),
         software: software(node),
         settings: settings_read
             .then(|| settings.map(|setting| (setting.name.clone(), setting.value.clone())).collect()),
         figures: figures::of_node(node),
+        figure_tables: Vec::new(),
     }
 }
 
@@ -45,8 +51,18 @@ pub fn with_network(node: &Node, request: &Request) -> Digest {
         let lacks_gdr = !transport.uses_sockets() && !transport.without_gdr.is_empty();
         Some(format!("{}{}", transport.network.as_ref()?, if lacks_gdr { WITHOUT_GDR } else { "" }))
     });
-    digest.software.extend(chosen.map(|network| (NETWORK.into(), network)));
+    digest.software.extend(chosen.or_else(|| kept(node, NETWORK)).map(|network| (NETWORK.into(), network)));
     digest
+}
+
+/// What a summary holds in place of the facts.
+fn kept(node: &Node, what: &str) -> Option<String> {
+    node.summary.as_ref()?.software.get(what).cloned()
+}
+
+/// Redaction may change a topology file's text, and cannot change the checksum that a summary holds of it.
+pub fn can_compare_topology_files(bundle: &Bundle) -> bool {
+    bundle.redacted.is_none() || bundle.nodes.iter().all(|node| kept(node, TOPOLOGY_FILE).is_none())
 }
 
 /// Whether NCCL has lost RDMA, or GPUDirect RDMA.
@@ -69,16 +85,25 @@ pub fn fault(finding: &Finding) -> Fault {
     Fault { rule, severity, subjects, message, action }
 }
 
-fn of_gpu(facts: &Facts, gpu: &Gpu) -> GpuDigest {
+pub fn of_gpu(node: &Node, gpu: &Gpu) -> GpuDigest {
+    let facts = &node.facts;
+    let place = facts.gpus.iter().position(|it| it.id == gpu.id);
+    let kept = |counts: fn(&Summary) -> &[Option<u32>]| *counts(node.summary.as_ref()?).get(place?)?;
     let links = facts.states_of(gpu.id).rev().map(|state| &state.links).find(|links| !links.is_empty());
     GpuDigest {
         id: gpu.id,
         name: gpu.name.clone(),
         uuid: gpu.uuid.clone(),
         bus_id: gpu.bus_id,
-        nvlinks_up: links.map(|links| links.iter().filter(|link| link.is_up()).count() as u32),
+        nvlinks_up: links
+            .map(|links| links.iter().filter(|link| link.is_up()).count() as u32)
+            .or(kept(|it| &it.nvlinks_up)),
         // A link may narrow while it is idle.
-        pcie_lanes: facts.states_of(gpu.id).filter_map(|state| Some(state.pcie?.width)).max(),
+        pcie_lanes: facts
+            .states_of(gpu.id)
+            .filter_map(|state| Some(state.pcie?.width))
+            .max()
+            .or(kept(|it| &it.pcie_lanes)),
     }
 }
 
@@ -98,7 +123,10 @@ fn software(node: &Node) -> BTreeMap<String, String> {
         ("BIOS", system.and_then(|system| system.bios.clone())),
         ("OS", system.and_then(|system| system.os.clone())),
         ("kernel", system.and_then(|system| system.kernel.clone())),
-        ("topology file", facts.topology_files.last().map(|file| topology_file(file))),
+        (
+            TOPOLOGY_FILE,
+            facts.topology_files.last().map(|file| topology_file(file)).or_else(|| kept(node, TOPOLOGY_FILE)),
+        ),
         (COMMAND_LINE, command_line.map(without_identity)),
     ];
     versions.into_iter().chain(libraries).filter_map(|(what, value)| Some((what.into(), value?))).collect()

@@ -1,14 +1,21 @@
 //! Reduces the current measurements to one figure for each series, which is what baselines and fleets compare.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use itertools::Itertools;
 
+use crate::analysis::cluster::expect;
 use crate::analysis::{Measurement, measurement};
 use crate::model::stats::{median, rounded, standard_error};
-use crate::model::{Bundle, Concurrency, Figure, Node, Series, Shape, Test, TrialKind, Workload};
+use crate::model::{
+    Bundle, Cluster, Concurrency, Device, Endpoint, Figure, FigureTable, Layout, Member, Node, Operation, Series,
+    Shape, TaskRank, Test, TrialKind, Workload,
+};
 
 pub fn of_node(node: &Node) -> Vec<Figure> {
+    if let Some(summary) = &node.summary {
+        return tidy(FigureTable::unpack(summary.figures.as_deref().unwrap_or_default()));
+    }
     let mut by_series: BTreeMap<Series, Vec<Measurement>> = BTreeMap::new();
     // A speed at full power is compared only with its twins and with its own start.
     let comparable = measurement::current(node).filter(|it| it.value.is_some() && !it.conditions.at_full_power);
@@ -42,6 +49,40 @@ pub fn across_nodes(bundle: &Bundle) -> Vec<Figure> {
     }
     let figure = |(series, values)| Some(Figure { series, measured: median(values)?, noise: 0.0 });
     tidy(latest.into_iter().filter_map(figure).collect())
+}
+
+/// Each member's figures with a partner, by its name: the best of each series, since a bad partner slows a good member.
+pub fn with_partners(cluster: &Cluster) -> HashMap<&str, Vec<Figure>> {
+    let mut best: BTreeMap<(TaskRank, Series), f64> = BTreeMap::new();
+    let mut add = |member, series: Series, value: f64| {
+        let better = if series.test.unit().higher_is_better() { f64::max } else { f64::min };
+        best.entry((member, series)).and_modify(|known| *known = better(*known, value)).or_insert(value);
+    };
+    let adapter = |name: &String| Endpoint::from(Device::Nic(name.clone()));
+    for trial in cluster.trials.iter().filter(|it| it.members.len() == 2 && it.lane.path.is_none() && !it.lane.soak) {
+        let Some(speed) = expect::figure(cluster, trial) else { continue };
+        let (operation, ranks) = (Operation::plain(speed.collective), cluster.ranks_in(trial));
+        let test =
+            Test::Collective { operation, layout: Layout::ProcessPerGpu, ranks, nodes: 2, bytes: Some(speed.bytes) };
+        for (&rank, Member { profile, .. }) in trial.members.iter().zip(cluster.members_of(trial)) {
+            let rail = trial.lane.rail.and_then(|rail| profile.rails.get(rail));
+            let gpu = trial.lane.gpu.and_then(|place| profile.indices.get(place).copied());
+            let other_endpoints = rail.iter().flat_map(|rail| &rail.ports).map(|(name, _)| adapter(name)).collect();
+            add(
+                rank,
+                Series { test, gpus: Vec::from_iter(gpu), other_endpoints, ..Series::default() },
+                speed.busbw_gbps,
+            );
+        }
+    }
+    for (trial, result) in cluster.wires.iter().flat_map(|trial| trial.results.iter().map(move |it| (trial, it))) {
+        let Measurement { test, value: Some(value), .. } = measurement::rdma::view(result) else { continue };
+        for (rank, port) in trial.members.into_iter().zip([&result.route.from, &result.route.to]) {
+            add(rank, Series { test, other_endpoints: vec![adapter(&port.name)], ..Series::default() }, value);
+        }
+    }
+    let figure = |((rank, series), measured)| (cluster.name(rank), Figure { series, measured, noise: 0.0 });
+    best.into_iter().map(figure).into_group_map().into_iter().map(|(name, all)| (name, tidy(all))).collect()
 }
 
 fn tidy(figures: Vec<Figure>) -> Vec<Figure> {

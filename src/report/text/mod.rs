@@ -7,17 +7,21 @@ mod pasted;
 mod settings;
 mod snippet;
 pub mod sweep;
+mod table;
 mod vary;
 
 use anstyle::{AnsiColor, Style};
 use itertools::Itertools;
 
+use super::tables::comparison::{self, ticket};
+use super::tables::evidence;
 use crate::model::{Bundle, CheckResult, CheckStatus, Command, Finding, Node, Severity, Status};
 use crate::text::{name_parts, printable};
 
 /// While they pass they share one row, so that a healthy node fits one screen.
 const MINOR_CHECKS: [&str; 7] =
     ["gpu-memory", "clocks", "kernel-log", "nvlink-counters", "pcie-counters", "acs", "iommu"];
+const MAX_ROWS: usize = 60;
 
 pub fn render(bundle: &Bundle, saved_as: Option<&str>) -> String {
     let heading = match &bundle.nodes[..] {
@@ -53,7 +57,7 @@ fn joined(lines: impl Iterator<Item = String>) -> String {
 fn body(bundle: &Bundle, saved_as: Option<&str>) -> Vec<String> {
     let mut lines = Vec::new();
     lines.extend(pasted::section(bundle));
-    lines.extend(bundle.fleet.iter().flat_map(fleet::section));
+    lines.extend(fleet::section(bundle));
     if bundle.command == Command::Env {
         lines.extend(bundle.nodes.iter().take(1).flat_map(|node| settings::render(&node.facts)));
     }
@@ -63,6 +67,9 @@ fn body(bundle: &Bundle, saved_as: Option<&str>) -> Vec<String> {
     });
     lines.extend(matrix::peers(bundle));
     lines.extend(bundle.nodes.iter().take(1).flat_map(vary::table));
+    let software = ticket::node(bundle).and_then(|(node, _)| evidence::software(node, &bundle.request));
+    let tables = software.into_iter().chain(ticket::all(bundle)).chain(comparison::with_baseline(bundle));
+    lines.extend(tables.flat_map(|it| table::titled(it.first(MAX_ROWS))));
     let (findings, more) = cluster::findings(bundle);
     for finding in findings {
         lines.push(String::new());

@@ -14,7 +14,8 @@ const PER_TASK: [&str; 9] =
 
 pub fn inspect(scope: &ClusterScope, findings: &mut Vec<Finding>) -> Option<CheckResult> {
     let nodes = &scope.bundle.nodes;
-    let digests = nodes.iter().map(|node| comparable(scope, node)).collect_vec();
+    let compares_topology_files = digest::can_compare_topology_files(scope.bundle);
+    let digests = nodes.iter().map(|node| comparable(scope, node, compares_topology_files)).collect_vec();
     let model = |&index: &usize| digests[index].gpus.first().and_then(|gpu| gpu.name.as_ref());
     let (mut drifted, mut outvoted) = (Vec::new(), true);
     for alike in (0..nodes.len()).into_group_map_by(model).into_values() {
@@ -39,12 +40,15 @@ pub fn inspect(scope: &ClusterScope, findings: &mut Vec<Finding>) -> Option<Chec
     CheckOutcome::Seen(text).result("node-software", severity).filter(|_| nodes.len() > 1)
 }
 
-fn comparable(scope: &ClusterScope, node: &Node) -> Digest {
+fn comparable(scope: &ClusterScope, node: &Node, compares_topology_files: bool) -> Digest {
     let mut digest = digest::of(node, &scope.bundle.request);
     // A job may unpack the same library into a folder of each node's own.
     for library in &node.facts.libraries {
         digest.software.remove(&library.name);
         digest.software.extend(library.version.clone().map(|version| (library.name.clone(), version)));
+    }
+    if !compares_topology_files {
+        digest.software.remove(digest::TOPOLOGY_FILE);
     }
     // Its version has a rule of its own.
     digest.software.remove(Library::NCCL);

@@ -44,7 +44,9 @@ pub fn ports(scope: &ClusterScope, findings: &mut Vec<Finding>) -> Option<CheckR
     let (mut builds, mut open_ports) = (BTreeMap::new(), Vec::new());
     for (index, node) in scope.bundle.nodes.iter().enumerate() {
         let product = node.facts.system.first().and_then(|system| system.product.as_ref());
-        let adapters = node.facts.nics.iter().map(|nic| &nic.name).sorted().dedup().collect_vec();
+        let spare =
+            node.summary.iter().flat_map(|it| it.spare_ports.keys()).filter_map(|it| Some(it.rsplit_once(':')?.0));
+        let adapters = node.facts.nics.iter().map(|nic| nic.name.as_str()).chain(spare).sorted().dedup().collect_vec();
         let next = builds.len();
         let build = *builds.entry((product, adapters)).or_insert(next);
         let ports = data_ports(&node.facts);

@@ -2,7 +2,7 @@ use std::cmp::Reverse;
 
 use itertools::Itertools;
 
-use super::{check, cite_node, with_details};
+use super::{check, with_details};
 use crate::analysis::Comparison;
 use crate::analysis::compare::digest::{DRIVER, slows_the_network};
 use crate::model::{Action, Bundle, Change, CheckResult, Finding, Fleet, Library, Part, RuleId, Severity};
@@ -51,7 +51,7 @@ fn listing(bundle: &Bundle, changes: &[&Change]) -> Option<Finding> {
 
 pub fn within_fleet(fleet: &Fleet, checks: &mut Vec<CheckResult>) -> Vec<Finding> {
     let drifted = fleet.nodes.iter().enumerate().filter(|(_, node)| !node.drift.is_empty());
-    let findings = on_nodes(drifted.clone().map(|(index, node)| (cite_node(index), &*node.name, &node.drift[..])));
+    let findings = on_nodes(drifted.clone().map(|(index, node)| (Fleet::cite(index), &*node.name, &node.drift[..])));
     let seen = match drifted.count() {
         0 => "alike within each group".into(),
         nodes => format!("differs on {}", plural(nodes, "node")),

@@ -1,6 +1,6 @@
 use itertools::Itertools;
 
-use super::{cite_node, with_details};
+use super::with_details;
 use crate::analysis::compare::blame;
 use crate::analysis::outlier;
 use crate::model::{Action, CheckResult, Finding, Fleet, FleetNode, Part, RuleId, Severity, Shortfall};
@@ -58,5 +58,5 @@ fn of_node((index, node): (usize, &FleetNode)) -> Option<Finding> {
     }
     let parts = blame::together(Vec::new(), &node.shortfalls).into_iter();
     let parts = parts.filter(|part| !part.gpus().is_empty()).pad_using(1, |_| Part::Node(node.name.clone()));
-    Some(with_details(finding, reasons).about(parts.map(|part| part.on(&node.name))).citing([cite_node(index)]))
+    Some(with_details(finding, reasons).about(parts.map(|part| part.on(&node.name))).citing([Fleet::cite(index)]))
 }

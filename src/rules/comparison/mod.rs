@@ -3,6 +3,8 @@ mod coverage;
 mod fleet_outlier;
 mod fleet_results;
 mod regression;
+pub mod summarised;
+mod ticket;
 
 use super::{Area, CheckOutcome};
 use crate::analysis::Comparison;
@@ -17,8 +19,10 @@ const BASELINE: &str = "/baseline";
 /// A finding lists this many of its cases, and counts the rest.
 const MAX_DETAILS: usize = 12;
 
-/// Adds what the bundle's baseline or fleet shows, in place of what an earlier comparison showed.
+/// Adds what the bundle's summaries, ticket, baseline or fleet show, in place of what an earlier comparison showed.
 pub fn inspect(bundle: &Bundle, findings: &mut Vec<Finding>, checks: &mut Vec<CheckResult>) {
+    summarised::inspect(bundle, findings);
+    ticket::inspect(bundle, findings, checks);
     if let Some(stored) = &bundle.baseline {
         findings.retain(|finding| !finding.evidence.iter().any(|place| place == BASELINE));
         checks.retain(|check| ![regression::CHECK, config_drift::CHECK].contains(&check.name.as_str()));
@@ -38,6 +42,7 @@ pub fn inspect(bundle: &Bundle, findings: &mut Vec<Finding>, checks: &mut Vec<Ch
 
 /// Adds to a verdict what the bundle's own nodes cannot tell.
 pub fn complete(bundle: &mut Bundle) {
+    ticket::complete(bundle);
     let passed = bundle.verdict.status == Status::Pass;
     if bundle.baseline.is_some() && passed {
         bundle.verdict.summary += "; no worse than the baseline";
@@ -69,8 +74,4 @@ fn with_details(mut finding: Finding, lines: impl IntoIterator<Item = String>) -
 /// The name that findings must give with a part, where the bundle is of a cluster.
 fn name_of<'a>(bundle: &'a Bundle, comparison: &Comparison) -> Option<&'a str> {
     Some(&bundle.nodes.get(comparison.node?).filter(|_| bundle.spans_nodes())?.name)
-}
-
-fn cite_node(index: usize) -> String {
-    format!("/fleet/nodes/{index}")
 }

@@ -63,9 +63,11 @@ fn on_a_busy_host(bundle: &Bundle, comparison: &Comparison, fell: &Shortfall) ->
         TrafficPath::Net => host_busy::too_few_cpus(bundle.cluster.as_ref()?, &what)?,
         TrafficPath::Host => {
             let node = bundle.nodes.get(comparison.node?)?;
-            let mut measured = measurement::current(node).filter(|it| it.test == fell.series.test);
-            let mut finding =
-                host_busy::under_load(measured.find_map(|it| host::heavy_load(&node.facts, &it.origin))?, &what);
+            let measured = measurement::current(node).filter(|it| it.test == fell.series.test).map(|it| it.origin);
+            // A summary does not tell which attempt gave a figure.
+            let kept = node.facts.host_loads.iter().filter(|_| node.summary.is_some()).map(|it| it.origin.clone());
+            let mut origins = measured.chain(kept);
+            let mut finding = host_busy::under_load(origins.find_map(|it| host::heavy_load(&node.facts, &it))?, &what);
             finding.subjects = vec![name_of(bundle, comparison).map_or(Part::Host, |name| Part::Host.on(name))];
             finding
         }

@@ -184,3 +184,17 @@ fn the_default_policy_applies_to_a_diff_and_a_fleet() {
         assert!(report.rules().contains(&"gpu-count"), "{command}");
     }
 }
+
+#[test]
+fn the_text_shows_each_test_before_and_after() {
+    let mut new = one_slower_gpu();
+    facts(&mut new, "driver")[0]["version"] = json!("575.57.08");
+    let text = folder_with(&[("old.json", &healthy()), ("new.json", &new)]).run("diff old.json new.json").stdout;
+    let row = |start: &str| {
+        let mut rows = text.lines().map(|line| line.split_whitespace().collect::<Vec<_>>().join(" "));
+        rows.find(|row| row.starts_with(start)).unwrap_or_else(|| panic!("no {start} in {text}"))
+    };
+    assert!(row("driver ").ends_with(" 575.57.08"));
+    assert!(row("6 of 12 worse peer write (SM)").ends_with("-10.0%"));
+    assert!(row("no worse host read (SM)").ends_with("+0.0% +0.0%"));
+}

@@ -79,6 +79,7 @@ fn a_later_run_of_a_node_replaces_an_earlier_one() {
     let report = survey(&fleet_with(&[("good0", earlier)]));
     report.assert("pass", &[], &[]);
     assert_eq!(report.0["fleet"]["superseded"], 1);
+    assert!(report.message().starts_with("good0 failed in an earlier run"));
 }
 
 #[test]
@@ -106,4 +107,39 @@ fn a_run_counts_once_and_a_check_of_files_is_no_node() {
     let report = survey(&folder);
     report.assert("warn", &["fleet-outlier"], &["node:odd"]);
     assert_eq!(report.0["fleet"]["nodes"].as_array().unwrap().len(), 7);
+}
+
+#[test]
+fn the_speed_column_agrees_with_the_findings() {
+    let (crawling, lagging) = (slowed(healthy(), 0.3, |_, peer| peer.is_none()), slowed(healthy(), 0.95, |_, _| true));
+    let folder = fleet_with(&[("slow", slow_host_link()), ("lagging", lagging)]);
+    let row = |text: &str, name: &str| {
+        let line = text.lines().find(|line| line.split_whitespace().nth(1) == Some(name)).unwrap();
+        line.split_whitespace().collect::<Vec<_>>().join(" ")
+    };
+    let text = folder.run("fleet all --tolerance 8").stdout;
+    assert!(row(&text, "slow").starts_with("warn slow 1 86% host 14% worse"), "{text}");
+    assert!(row(&text, "lagging").starts_with("pass lagging 1 96% speed within the 8% tolerance"), "{text}");
+
+    // Nodes that are all equally slow are level with their group, and far below what their links should carry.
+    for name in ["a", "b", "c"] {
+        folder.write(&format!("{name}.json"), on_host(crawling.clone(), name).to_string());
+    }
+    let text = folder.run("fleet a.json b.json c.json").stdout;
+    assert!(row(&text, "a").starts_with("inconclusive a 1 2"), "{text}");
+}
+
+#[test]
+fn bad_nodes_lists_the_failed_hosts_by_their_real_names() {
+    let folder = fleet_with(&[("slow-1", slow_host_link()), ("broken-1", corrupt())]);
+    for (flags, listed) in
+        [("all", "broken-1\n"), ("all --strict --redact", "broken-1,slow-1\n"), ("all/rack/0.json", "")]
+    {
+        folder.run(&format!("fleet {flags} --bad-nodes bad"));
+        assert_eq!(folder.read("bad"), listed, "{flags}");
+    }
+    folder.run("fleet nothing --bad-nodes bad").assert_refused("nothing");
+    assert!(!folder.path("bad").exists());
+    folder.run("fleet --bad-nodes all/odd0.json all/odd1.json").assert_refused("list of hosts");
+    assert!(folder.path("all/odd0.json").exists());
 }

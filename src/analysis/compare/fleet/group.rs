@@ -9,7 +9,7 @@ use crate::analysis::compare::digest::{self, UNSET};
 use crate::analysis::compare::shortfall;
 use crate::analysis::{Shift, outlier};
 use crate::model::stats::{median, rounded};
-use crate::model::{Change, Digest, FleetGroup, Series, Test, TestRange};
+use crate::model::{Change, Digest, FleetGroup, Series, Shortfall, Test, TestRange};
 
 type Count = fn(&Sample) -> Option<usize>;
 const COUNTS: [(&str, Count); 4] = [
@@ -58,7 +58,9 @@ fn find_shortfalls(entries: &mut [Entry], positions: &[Series], tolerance: f64) 
         sample.node.shortfalls = shortfall::find(&shifts);
         let steady = shifts.iter().filter(|shift| shift.series.test.is_steady());
         let speeds = median_by_test(steady.map(|shift| (shift.series.test, 100.0 * shift.measured / shift.expected)));
-        sample.node.speed_percent = speeds.into_values().reduce(f64::min).map(|speed| (speed * 10.0).round() / 10.0);
+        let worst = sample.node.shortfalls.iter().map(Shortfall::speed_percent).reduce(f64::min);
+        sample.node.speed_percent =
+            worst.or(speeds.into_values().reduce(f64::min)).map(|speed| (speed * 10.0).round() / 10.0);
         let own = figures.iter().map(|figure| (positions[figure.position as usize].test, figure.measured.into()));
         median_by_test(own).into_iter().for_each(|(test, middle)| by_test.entry(test).or_default().push(middle));
     }

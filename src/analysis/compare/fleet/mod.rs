@@ -89,7 +89,13 @@ impl Survey {
             let uuids = digest.gpus.iter().map(|gpu| gpu.uuid.clone()).collect_vec();
             runs.insert((node.name.clone(), node.time, uuids, figures.len()))
         });
-        self.entries.retain(|entry| keys(&entry.sample).iter().any(|key| latest[key] == entry.sample.node.time));
+        let is_superseded = |sample: &Sample| keys(sample).iter().all(|key| latest[key] != sample.node.time);
+        let superseded = self.entries.extract_if(.., |entry| is_superseded(&entry.sample)).map(|entry| entry.sample);
+        let failed = superseded.filter(|it| it.node.status() == Status::Fail).flat_map(|it| keys(&it)).counts();
+        for Entry { sample, .. } in &mut self.entries {
+            sample.node.earlier_failures =
+                keys(sample).iter().filter_map(|key| failed.get(key)).copied().max().unwrap_or(0);
+        }
         before - self.entries.len()
     }
 }

@@ -1,5 +1,11 @@
 //! What a bundle keeps of the other bundles that it was compared with, so that it can be judged again without them.
 
+mod fleet;
+mod table;
+
+pub use fleet::*;
+pub use table::*;
+
 use super::*;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -34,7 +40,7 @@ pub struct Fault {
 #[serde(default)]
 pub struct Digest {
     pub name: String,
-    /// The node is of a large cluster, and sent no measurements.
+    /// The node is of a large cluster, and its release sent no figures of it.
     pub summarised: bool,
     /// Those that the verdict was about, and that answered.
     pub gpus: Vec<GpuDigest>,
@@ -45,6 +51,9 @@ pub struct Digest {
     /// `None` if the settings were not read. One that is missing is unset.
     pub settings: Option<BTreeMap<String, String>>,
     pub figures: Vec<Figure>,
+    /// In a stored baseline, the figures of a summarised node are here instead.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub figure_tables: Vec<FigureTable>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -97,80 +106,12 @@ pub struct Shortfall {
     pub parts: Vec<Part>,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
-pub struct Fleet {
-    pub tolerance_percent: f64,
-    /// Largest first.
-    pub groups: Vec<FleetGroup>,
-    /// Worst first.
-    pub nodes: Vec<FleetNode>,
-    /// Nodes' results that were left out for a later one of the same node.
-    pub superseded: usize,
-    /// For each file that could not be read, why not.
-    pub unreadable: Vec<String>,
-}
-
-/// Nodes of like hardware.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
-pub struct FleetGroup {
-    pub hardware: String,
-    pub size: usize,
-    pub ranges: Vec<TestRange>,
-    /// For each piece of software and each setting, how many nodes have each value.
-    pub software: BTreeMap<String, BTreeMap<String, usize>>,
-}
-
-/// How the nodes' medians for one test are spread, in the test's unit.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
-pub struct TestRange {
-    pub test: Test,
-    pub nodes: usize,
-    pub lowest: f64,
-    pub median: f64,
-    pub highest: f64,
-}
-
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
-pub struct FleetNode {
-    pub name: String,
-    pub file: String,
-    #[schemars(with = "String")]
-    pub time: jiff::Timestamp,
-    /// An index into the groups.
-    pub group: usize,
-    /// Whether its own verdict rests on both copies and collectives.
-    pub traffic: bool,
-    /// Its own findings above `info`, worst first.
-    pub faults: Vec<Fault>,
-    /// Its median as a percentage of the group's, in its weakest test.
-    pub speed_percent: Option<f64>,
-    pub shortfalls: Vec<Shortfall>,
-    /// The GPUs, links and ports that like nodes have and this one lacks.
-    pub lacks: Vec<Change>,
-    pub drift: Vec<Change>,
-    #[schemars(with = "BTreeMap<String, Identity>")]
-    pub parts: BTreeMap<Part, Identity>,
-}
-
-impl FleetNode {
-    pub fn status(&self) -> Status {
-        let odd = !self.shortfalls.is_empty() || !self.lacks.is_empty() || !self.drift.is_empty();
-        let own = self.faults.iter().map(|fault| fault.severity.into());
-        own.chain(odd.then_some(Status::Warn)).max().unwrap_or(Status::Pass)
-    }
-
-    /// Describes how it falls short of like nodes.
-    pub fn oddities(&self) -> impl Iterator<Item = String> {
-        let lacks = self.lacks.iter().map(|it| format!("{} {}, where like nodes have {}", it.found, it.what, it.usual));
-        lacks.chain(self.shortfalls.iter().map(|shortfall| shortfall.describe("the group's")))
-    }
-}
-
 impl Shortfall {
+    pub fn speed_percent(&self) -> f64 {
+        let (measured, expected) = (self.measured, self.expected);
+        100.0 * if self.series.test.unit().higher_is_better() { measured / expected } else { expected / measured }
+    }
+
     /// `whose` names the owner of the expected figure.
     pub fn describe(&self, whose: &str) -> String {
         let Self { series, worse_percent, count, compared, .. } = self;

@@ -1,4 +1,6 @@
-//! Tables of a run beside its baseline, and of a fleet.
+//! Tables of a run beside its baseline, of a fleet, and of one node's ticket.
+
+pub mod ticket;
 
 use std::cmp::Reverse;
 
@@ -6,22 +8,26 @@ use itertools::Itertools;
 
 use super::{Row, Table};
 use crate::analysis::compare::baseline::compare;
+use crate::analysis::compare::blamed::{self, Blamed};
 use crate::analysis::compare::shortfall;
 use crate::analysis::{Comparison, Shift};
 use crate::model::stats::median;
 use crate::model::{Bundle, Fleet, FleetGroup, FleetNode, Status};
 
+/// A passing node's speed needs no explanation from this percentage up.
+const AS_FAST_AS_ITS_GROUP: f64 = 98.0;
+
 pub fn all(bundle: &Bundle) -> Vec<Table> {
-    let mut tables = Vec::new();
-    if let Some(baseline) = &bundle.baseline {
-        let comparisons = compare(bundle, baseline);
-        tables.extend([changes(&comparisons), speeds(&comparisons)]);
-    }
-    if let Some(fleet) = &bundle.fleet {
-        tables.push(nodes(fleet));
-        tables.extend((1..).zip(&fleet.groups).flat_map(|(number, it)| [ranges(number, it), software(number, it)]));
-    }
-    tables.into_iter().flatten().collect()
+    let groups = (1..).zip(bundle.fleet.iter().flat_map(|fleet| &fleet.groups));
+    let groups = groups.flat_map(|(number, it)| [ranges(number, it), software(number, it)]).flatten();
+    ticket::all(bundle).into_iter().chain(with_baseline(bundle)).chain(nodes(bundle)).chain(groups).collect()
+}
+
+/// The software and the speeds, before and after.
+pub fn with_baseline(bundle: &Bundle) -> Vec<Table> {
+    let Some(baseline) = &bundle.baseline else { return Vec::new() };
+    let comparisons = compare(bundle, baseline);
+    [changes(&comparisons), speeds(&comparisons)].into_iter().flatten().collect()
 }
 
 fn changes(comparisons: &[Comparison]) -> Option<Table> {
@@ -51,19 +57,34 @@ fn speeds(comparisons: &[Comparison]) -> Option<Table> {
     Table::new("Speed against the baseline", &["Result", "Test", "Baseline", "Now", "Median", "Worst"], rows)
 }
 
-pub fn nodes(fleet: &Fleet) -> Option<Table> {
-    let row = |node: &FleetNode| {
-        let faults = node.faults.iter().map(|fault| fault.rule.to_string()).unique();
-        let lacks = node.lacks.iter().map(|lack| format!("{} {}", lack.found, lack.what));
-        let slow = node.shortfalls.iter().map(|it| format!("{} {:.0}% worse", it.series.test.path(), it.worse_percent));
-        let drift = node.drift.iter().map(|change| format!("other {}", change.what));
-        let speed = node.speed_percent.map(|percent| format!("{percent:.0}%")).unwrap_or_default();
-        let (status, why) = (node.status(), faults.chain(lacks).chain(slow).chain(drift).take(4).join(", "));
-        let group = node.group.saturating_add(1).to_string();
+pub fn nodes(bundle: &Bundle) -> Option<Table> {
+    let fleet = bundle.fleet.as_ref()?;
+    let row = |(node, findings): (&FleetNode, Vec<Blamed>)| {
+        let status = findings.iter().map(|it| it.severity.into()).max().unwrap_or(Status::Pass);
+        let speed = node.shown_speed().map(|percent| format!("{percent}%")).unwrap_or_default();
+        let (group, why) = (node.group.saturating_add(1).to_string(), why(fleet, node, status));
         Row::new(Some(status), [status.to_string(), node.name.clone(), group, speed, why, node.file.clone()])
     };
     let head = &["Result", "Node", "Group", "Speed", "Why", "Bundle"];
-    Table::new("Nodes, worst first", head, fleet.nodes.iter().map(row))
+    Table::new("Nodes, worst first", head, fleet.nodes.iter().zip(blamed::in_fleet(bundle, fleet)).map(row))
+}
+
+/// Explains a node's result and its speed in a few words.
+pub fn why(fleet: &Fleet, node: &FleetNode, status: Status) -> String {
+    let faults = node.faults.iter().map(|fault| fault.rule.to_string()).unique();
+    let lacks = node.lacks.iter().map(|lack| format!("{} {}", lack.found, lack.what));
+    let slow = node.shortfalls.iter().sorted_by(|a, b| a.speed_percent().total_cmp(&b.speed_percent()));
+    let slow = slow.map(|it| format!("{} {:.0}% worse", it.series.test.path(), it.worse_percent));
+    let excuse = node.shown_speed().filter(|&speed| speed < AS_FAST_AS_ITS_GROUP && !node.is_slow()).map(|speed| {
+        match 100.0 - speed <= fleet.tolerance_percent {
+            true => format!("speed within the {}% tolerance", fleet.tolerance_percent),
+            false => "speed within the noise or the group's spread".into(),
+        }
+    });
+    let drift = node.drift.iter().map(|change| format!("other {}", change.what));
+    let waived = (status == Status::Pass && node.status() > status).then(|| "waived by the policy".into());
+    // The speed's reason is among the first four.
+    faults.chain(lacks).take(3).chain(slow).chain(excuse).chain(drift).take(4).chain(waived).join(", ")
 }
 
 fn ranges(number: usize, group: &FleetGroup) -> Option<Table> {
