@@ -13,5 +13,6 @@ pub(crate) mod rank_zero;
 pub(crate) mod server;
 mod summary;
 mod sweep;
+pub(crate) mod ticket;
 
 pub const MAX_TASKS: usize = 65_536;

@@ -7,9 +7,13 @@ mod measurements;
 mod redaction;
 mod snapshots;
 mod stored;
+mod summarised;
+mod ticket;
 
 use std::sync::LazyLock;
 
+use fabcheck::cluster::evidence::to_send;
+use fabcheck::model::{Bundle, Cluster, Member, Presence, Stage};
 use serde_json::Value;
 
 use crate::support::Folder;
@@ -32,6 +36,22 @@ fn healthy() -> Value {
 fn corrupt() -> Value {
     static BUNDLE: LazyLock<Value> = LazyLock::new(|| simulated(CORRUPT, ""));
     BUNDLE.clone()
+}
+
+/// A cluster of nodes n0, n1 and so on that ran only their own tests. All but the first are summarised if `is_large`.
+fn cluster_of(runs: &[Value], is_large: bool) -> Value {
+    let (mut nodes, mut members) = (Vec::new(), Vec::new());
+    for (rank, run) in runs.iter().enumerate() {
+        let name = format!("n{rank}");
+        let own: Bundle = serde_json::from_value(on_host(run.clone(), &name)).unwrap();
+        nodes.push(to_send(&own, rank == 0 || !is_large));
+        members.push(Member { host: Some(name.clone()), name, presence: Presence::Joined, ..Member::default() });
+    }
+    let mut bundle: Bundle = serde_json::from_value(on_host(runs[0].clone(), "n0")).unwrap();
+    bundle.request.stages.retain(|&stage| stage != Stage::Nccl);
+    (bundle.nodes, bundle.cluster) = (nodes, Some(Cluster { members, ..Cluster::default() }));
+    fabcheck::rules::judge(&mut bundle);
+    serde_json::to_value(bundle).unwrap()
 }
 
 fn facts<'a>(bundle: &'a mut Value, kind: &str) -> &'a mut Vec<Value> {
