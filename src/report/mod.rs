@@ -1,5 +1,6 @@
 //! One file for each output format. Each turns a bundle into text and does no I/O.
 
+mod csv;
 mod html;
 mod json;
 mod junit;
@@ -28,6 +29,8 @@ pub enum Format {
     Junit,
     /// For node_exporter's textfile collector
     Prometheus,
+    /// One row for each node, for a spreadsheet
+    Csv,
 }
 
 impl Format {
@@ -37,6 +40,7 @@ impl Format {
         ("html", Format::Html),
         ("xml", Format::Junit),
         ("prom", Format::Prometheus),
+        ("csv", Format::Csv),
     ];
 }
 
@@ -50,5 +54,6 @@ pub fn render(bundle: &Bundle, format: Format, saved_as: Option<&str>) -> String
         Format::Html => html::render(bundle, saved_as),
         Format::Junit => junit::render(bundle),
         Format::Prometheus => prometheus::render(bundle),
+        Format::Csv => csv::render(bundle),
     }
 }

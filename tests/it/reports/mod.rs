@@ -1,5 +1,6 @@
 //! Stored bundles: compared, rendered, redacted and opened again.
 
+mod csv;
 mod diff;
 mod fleet;
 mod formats;
