@@ -56,6 +56,8 @@ impl Machine {
     const FLAT: &str = "This VM shows no PCIe switch, so which NIC is near which GPU cannot be told from inside it. \
         The host's layout is needed: ask the provider for its topology file, or generate one on the host with a map \
         of the bus ids.";
+    const SUMMARISED: &str = "The bundle holds this node's devices but not its switches or links, since the node sent \
+        only a summary. The paths between them are therefore unknown.";
 
     /// This machine, if there is no bundle.
     fn open(bundle: Option<&Path>, flag: &NodeFlag) -> Result<Self> {
@@ -87,7 +89,8 @@ impl Machine {
 
     /// The tree, the state of its parts, and the notes.
     fn view(&self) -> (PciTree, State, Vec<String>) {
-        let (tree, notes) = self.tree();
+        let (tree, mut notes) = self.tree();
+        notes.extend(self.node().summary.is_some().then(|| Self::SUMMARISED.into()));
         let state = State::of(&self.bundle, self.node(), &tree);
         (tree, state, notes)
     }

@@ -70,7 +70,7 @@ fn cell(reading: &Assessed, all: &Readings) -> Cell {
     let notes = links.chain(reading.wrong.map(|_| "wrong data".into()));
     Cell {
         hint: [format!("{}: {text} {unit}", reading.label)].into_iter().chain(notes).join(", "),
-        text,
+        text: if reading.wrong.is_some() { "wrong".into() } else { text },
         class: reading.wrong.map(|_| Severity::Fail).or(reading.slow).map(|it| it.to_string()).unwrap_or_default(),
         // Cubed, so that a tenth less is plain to see.
         shade: (100.0 * (merit(reading) / best).powi(3)) as u8,

@@ -17,16 +17,18 @@ use super::tables::{self, Row, Table, evidence, gpu, rdma, trials};
 use super::topology;
 use crate::analysis::rdma::Wires;
 use crate::analysis::{Blame, Speed};
-use crate::model::{Action, Bundle, Finding, Node, Severity, Status};
-use crate::text::{name_parts, printable, prose};
+use crate::model::{Action, Bundle, Finding, Node, Part, Severity, Status};
+use crate::text::{describe, first_of, name_parts, printable, prose, some_of};
 
 const MAX_ROWS: usize = 500;
 /// Of a cluster, so many nodes are shown in full: the worst first.
-const MAX_NODES: usize = 8;
+const MAX_NODES: usize = 4;
 /// Among several nodes, so many findings of one rule are shown in full. The rest go in a table.
 const MAX_FINDINGS_OF_A_RULE: usize = 2;
 /// A longer table scrolls, so that what follows it stays within reach.
 const MAX_ROWS_IN_VIEW: usize = 40;
+/// The same for the nodes that a page leads with.
+const MAX_NODES_IN_VIEW: usize = 8;
 
 #[derive(Template)]
 #[template(path = "page.html")]
@@ -75,28 +77,33 @@ pub fn render(bundle: &Bundle, saved_as: Option<&str>) -> String {
     if let Some(cluster) = &bundle.cluster {
         let (blame, wires) = (Blame::new(&bundle.request, cluster), Wires::of_cluster(&bundle.request, cluster));
         let results = trials::results(&blame);
-        overview.table = overview.roster.bad_nodes(bundle).map(|table| table.first(MAX_ROWS));
+        overview.table = overview.roster.bad_nodes(bundle);
         overview.grid = rails::grid(bundle, &overview.roster, &blame, &results, &wires);
         across_nodes.extend([trials::table(&blame, &results), rdma::wires(&bundle.request, &wires)]);
     }
+    overview.table = overview.table.or_else(|| tables::comparison::nodes(bundle)).map(|table| table.first(MAX_ROWS));
+    let is_in_overview = |table: &Table| overview.table.as_ref().is_some_and(|first| first.title == table.title);
+    let comparisons = tables::comparison::all(bundle).into_iter().filter(|it| !is_in_overview(it)).collect_vec();
     let by_name: HashMap<_, _> = bundle.nodes.iter().map(|node| (&*node.name, node)).collect();
     let worst_first = overview.roster.nodes.iter().sorted_by_key(|entry| entry.rank());
     let worth_showing = worst_first.filter_map(|entry| {
         let node = by_name.get(entry.name)?;
         (node.summary.is_none() || !entry.faults.is_empty() || bundle.nodes.len() == 1).then_some((*node, entry))
     });
-    let nodes = worth_showing.take(MAX_NODES).map(|(node, entry)| section(bundle, node, entry)).collect_vec();
+    // Pasted hosts have little evidence each, and no other page.
+    let most = if bundle.cluster.is_some() { MAX_NODES } else { 2 * MAX_NODES };
+    let nodes = worth_showing.take(most).map(|(node, entry)| section(bundle, node, entry)).collect_vec();
     let has_overview = bundle.cluster.is_some() || bundle.fleet.is_some();
     let (findings, more_findings) = findings(bundle, if has_overview { MAX_FINDINGS_OF_A_RULE } else { usize::MAX });
     let tables = (more_findings.into_iter().chain(tables::suspects(bundle)))
-        .chain(tables::comparison::all(bundle))
+        .chain(comparisons)
         .chain(tables::checks(bundle).filter(|_| bundle.nodes.len() != 1 || nodes.is_empty()))
         .chain(across_nodes.into_iter().flatten());
     let page = Page {
         bundle,
         subject: tables::subject(bundle),
         provenance: tables::provenance(bundle),
-        suspects: name_parts(bundle, &bundle.verdict.suspects),
+        suspects: suspects(bundle),
         saved_as,
         overview: has_overview.then_some(overview),
         findings,
@@ -109,6 +116,14 @@ pub fn render(bundle: &Bundle, saved_as: Option<&str>) -> String {
     html.split('\n').map(|line| printable(line) + "\n").collect()
 }
 
+/// Nodes go by their names alone.
+fn suspects(bundle: &Bundle) -> String {
+    some_of(bundle.verdict.suspects.iter().map(|part| match part {
+        Part::Node(name) => name.clone(),
+        part => describe(bundle, part),
+    }))
+}
+
 /// Those to show in full, and a table of the rest.
 fn findings(bundle: &Bundle, most_of_a_rule: usize) -> (Vec<&Finding>, Option<Table>) {
     let mut seen = HashMap::new();
@@ -117,7 +132,8 @@ fn findings(bundle: &Bundle, most_of_a_rule: usize) -> (Vec<&Finding>, Option<Ta
     });
     let row = |finding: &Finding| {
         let Finding { severity, rule, subjects, message, .. } = finding;
-        let cells = [severity.to_string(), rule.to_string(), name_parts(bundle, subjects), message.clone()];
+        let parts = first_of(2, subjects.iter().map(|part| describe(bundle, part)));
+        let cells = [severity.to_string(), rule.to_string(), parts, message.clone()];
         Row::new(Some((*severity).into()).filter(|_| *severity > Severity::Info), cells)
     };
     (
@@ -150,7 +166,12 @@ fn section<'a>(bundle: &Bundle, node: &'a Node, entry: &Entry) -> NodeSection<'a
         charts: curves::charts(node, &speed),
         soak_charts: sensors::charts(node),
         tables: tables.into_iter().flatten().map(|table| table.first(MAX_ROWS)).collect(),
-        logs: logs(node),
+        // Logs are most of a page's weight.
+        logs: if bundle.cluster.is_some() && bundle.nodes.len() > 1 && entry.status == Status::Pass {
+            Vec::new()
+        } else {
+            logs(node)
+        },
     }
 }
 
@@ -199,7 +220,8 @@ impl Page<'_> {
     }
 
     fn is_tall(&self, table: &Table) -> bool {
-        table.rows.len() > MAX_ROWS_IN_VIEW
+        let leads = self.overview.iter().flat_map(|it| &it.table).any(|first| std::ptr::eq(first, table));
+        table.rows.len() > if leads { MAX_NODES_IN_VIEW } else { MAX_ROWS_IN_VIEW }
     }
 
     /// Identifiers and figures are hard to read in pieces.

@@ -203,8 +203,8 @@ fn of_wires(bundle: &Bundle, layout: &Layout, wires: &Wires) -> Cells {
 
 /// An adapter that a finding blames may have run no trial, as when its port is down.
 fn mark_adapters(bundle: &Bundle, layout: &Layout, (member, node): (TaskRank, &Entry), test: Test, cells: &mut Cells) {
-    for (finding, part) in &node.faults {
-        let Part::Nic(name) = part.split().1 else { continue };
+    for (finding, part) in node.faults.iter().flat_map(|it| it.parts.iter().map(|part| (it.finding, part))) {
+        let Part::Nic(name) = part else { continue };
         let Some(column) = layout.column_of_adapter(test, member, name) else { continue };
         let status = Some(finding.severity.into());
         let is_down = || {

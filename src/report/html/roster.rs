@@ -1,16 +1,17 @@
 //! The nodes of a cluster or a fleet, each with its worst result.
 
 use std::cmp::Reverse;
-use std::collections::HashMap;
+use std::ops::RangeInclusive;
 
 use itertools::Itertools;
 
-use crate::model::{Bundle, Finding, Part, Severity, Status};
+use crate::analysis::compare::blamed::{self, Blamed, ByNode};
+use crate::model::{Bundle, Part, Severity, Status};
 use crate::report::tables::{Row, Table};
 use crate::text::{describe, some_of};
 
-/// Fewer nodes are easier to read in a table.
-const FEWEST_FOR_A_MAP: usize = 17;
+/// Fewer nodes are easier to read in a table, and more would fill several screens.
+const NODES_ON_A_MAP: RangeInclusive<usize> = 17..=4096;
 
 pub struct Roster<'a> {
     /// A cluster's are in rank order, and a fleet's in the order of their names.
@@ -20,8 +21,8 @@ pub struct Roster<'a> {
 pub struct Entry<'a> {
     pub name: &'a str,
     pub status: Status,
-    /// Each finding above `info` that names the node, with the part that it names there. The worst come first.
-    pub faults: Vec<(&'a Finding, &'a Part)>,
+    /// The findings above `info` that name the node, worst first.
+    pub faults: Vec<Blamed<'a>>,
 }
 
 impl Entry<'_> {
@@ -33,33 +34,29 @@ impl Entry<'_> {
 
 impl<'a> Roster<'a> {
     pub fn new(bundle: &'a Bundle) -> Self {
-        let raised = bundle.findings.iter().filter(|finding| finding.severity > Severity::Info);
-        // A fault that names no node, such as the fabric's, clears none.
-        let is_unplaced =
-            |it: &Finding| it.severity > Severity::Warn && it.subjects.iter().all(|it| it.node().is_none());
-        let unblamed = if raised.clone().any(is_unplaced) { Status::Inconclusive } else { Status::Pass };
-        let blamed = raised.flat_map(|it| it.subjects.iter().filter_map(move |part| Some((part.node()?, (it, part)))));
-        let mut faults: HashMap<_, _> = blamed.sorted_by_key(|(_, (it, _))| Reverse(it.severity)).into_group_map();
-        let mut entry = |name: &'a str, own: Option<Status>| {
-            let faults = faults.remove(name).unwrap_or_default();
-            let status = faults.first().map(|(worst, _)| worst.severity.into()).max(own).unwrap_or(unblamed);
-            Entry { name, status, faults }
+        let entry = |name: &'a str, all: Vec<Blamed<'a>>| {
+            let status = all.iter().map(|it| it.severity.into()).max().unwrap_or(Status::Pass);
+            let names_a_node = |it: &Blamed| it.finding.subjects.iter().any(|part| part.node().is_some());
+            let own = all.into_iter().filter(|it| it.severity > Severity::Info && names_a_node(it));
+            Entry { name, status, faults: own.sorted_by_key(|it| Reverse(it.severity)).collect() }
         };
+        let by_node = ByNode::new(bundle);
+        let named = |name: &'a str| entry(name, by_node.of(name).cloned().collect());
         let nodes = match (&bundle.fleet, &bundle.cluster) {
             (Some(fleet), _) => {
-                let by_name = fleet.nodes.iter().sorted_by_key(|node| (node.name.len(), &node.name));
-                by_name.map(|node| entry(&node.name, Some(node.status()))).collect()
+                let all = fleet.nodes.iter().zip(blamed::in_fleet(bundle, fleet)).map(|(it, all)| entry(&it.name, all));
+                all.sorted_by_key(|node| (node.name.len(), node.name)).collect()
             }
             (_, Some(cluster)) if !cluster.members.is_empty() => {
-                cluster.members.iter().map(|member| entry(&member.name, None)).collect()
+                cluster.members.iter().map(|it| named(&it.name)).collect()
             }
-            _ => bundle.nodes.iter().map(|node| entry(&node.name, None)).collect(),
+            _ => bundle.nodes.iter().map(|node| named(&node.name)).collect(),
         };
         Self { nodes }
     }
 
     pub fn needs_a_map(&self) -> bool {
-        self.nodes.len() >= FEWEST_FOR_A_MAP
+        NODES_ON_A_MAP.contains(&self.nodes.len())
     }
 
     /// How many nodes have each result, worst first.
@@ -69,14 +66,11 @@ impl<'a> Roster<'a> {
 
     pub fn bad_nodes(&self, bundle: &Bundle) -> Option<Table> {
         let row = |node: &Entry| {
-            let (worst, _) = node.faults.first()?;
-            let parts = node.faults.iter().filter_map(|(_, part)| match part {
-                Part::Within(..) => {
-                    describe(bundle, part).strip_suffix(&format!(" on {}", node.name)).map(String::from)
-                }
-                _ => None,
-            });
-            let rules = some_of(node.faults.iter().map(|(finding, _)| &finding.rule).unique());
+            let worst = node.faults.first()?.finding;
+            let parts = node.faults.iter().flat_map(|it| &it.parts).filter(|part| !matches!(part, Part::Node(_)));
+            let on_the_node = format!(" on {}", node.name);
+            let parts = parts.map(|part| describe(bundle, &part.on(node.name)).replace(&on_the_node, ""));
+            let rules = some_of(node.faults.iter().map(|it| &it.finding.rule).unique());
             let cells =
                 [node.status.to_string(), node.name.into(), some_of(parts.unique()), rules, worst.message.clone()];
             Some(Row::new(Some(node.status), cells))

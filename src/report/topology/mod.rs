@@ -16,10 +16,15 @@ use crate::model::{Branch, Bundle, Leaf, Node, PciTree, Role, Root};
 
 pub const SIMULATED: &str = "This machine is simulated.";
 
-/// An `<svg>` element to put in a page, whose text colour it takes. Empty if the facts hold no GPU or NIC.
+/// An `<svg>` element to put in a page, whose text colour it takes. Empty if the facts hold no GPU or NIC, or if
+/// they are a summary, which has no switches and no links.
 pub fn svg(bundle: &Bundle, node: &Node) -> String {
     let tree = PciTree::of(&node.facts);
-    if tree.roots.is_empty() { String::new() } else { picture::draw(&tree, &State::of(bundle, node, &tree), &[], "") }
+    if tree.roots.is_empty() || node.summary.is_some() {
+        String::new()
+    } else {
+        picture::draw(&tree, &State::of(bundle, node, &tree), &[], "")
+    }
 }
 
 pub fn json(tree: &PciTree, state: &State, notes: &[String]) -> String {

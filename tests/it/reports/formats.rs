@@ -81,7 +81,7 @@ fn the_page_stands_alone_and_runs_from_the_verdict_to_the_logs() {
     let [page, diff, fleet] = reports(&corrupt(), "html");
     let order = ["<h1>", "Next steps", ">Topology<", ">Copies<", ">Collectives<", ">Attempts", ">Logs<"];
     assert!(order.map(|part| page.find(part).expect(part)).is_sorted());
-    assert!(page.contains("<td class=\"fail\"") && page.contains(">expected "));
+    assert!(page.contains("<td class=\"fail\"") && page.contains(">wrong</td>") && page.contains(">expected "));
     assert!(diff.contains("Speed against the baseline") && fleet.contains("Nodes, worst first"));
     for outside in ["<script", "src=", "href=", "url(", "@import"] {
         assert!(![&page, &diff, &fleet].iter().any(|page| page.contains(outside)), "{outside}");
