@@ -34,6 +34,8 @@ fault = [
   { kind = "pcie-link", gpus = [4], width = 8 },
   { kind = "ecc-corrected", gpus = [4], when = "before" },
   { kind = "power-limit", gpus = [4], factor = 0.5 },
+  { kind = "ecc-off", gpus = [3] },
+  { kind = "firmware", gpus = [3], version = "96.00.74.00.0D" },
   { kind = "fabric-status", gpus = [3] },
   { kind = "no-peer-access", pair = [2, 4] },
 ]
@@ -97,6 +99,29 @@ def check_identity(device: Device, model: Table, bus_id: str, group: Table) -> N
     expect("C2C links", field(device, "C2C_LINK_COUNT"), model.get("c2c_links"))
 
 
+def check_position(device: Device, index: int, machine: Table) -> None:
+    model, links, branch = machine["gpu"], machine.get("nvlink"), int(machine["driver"].split(".")[0])
+    if "part_number" in model:
+        expect("part number", nvml.nvmlDeviceGetBoardPartNumber(device), model["part_number"])
+    else:
+        expect("part number", error_of(nvml.nvmlDeviceGetBoardPartNumber, device), nvml.NVML_ERROR_NOT_SUPPORTED)
+    expect("ECC mode", nvml.nvmlDeviceGetEccMode(device), [not model.get("geforce")] * 2)
+    if branch < 535:
+        expect("module id", error_of(nvml.nvmlDeviceGetModuleId, device), nvml.NVML_ERROR_FUNCTION_NOT_FOUND)
+    elif index == 0:
+        expect("module id", nvml.nvmlDeviceGetModuleId(device), 2 if links and "PCIe" not in model["name"] else 1)
+    info = nvml.c_nvmlPlatformInfo_v1_t()
+    status = error_of(nvml.nvmlDeviceGetPlatformInfo, device, ctypes.byref(info))
+    if branch < 570:
+        expect("platform", status, nvml.NVML_ERROR_FUNCTION_NOT_FOUND)
+    elif model["architecture"] != "blackwell":
+        expect("platform", status, nvml.NVML_ERROR_NOT_SUPPORTED)
+    else:
+        in_a_rack = "multi_node" in (links or {})
+        place = [len(info.rackGuid), ord(info.chassisPhysicalSlotNumber), ord(info.moduleId)]
+        expect("platform", [status, *place], [0, 13 * in_a_rack, in_a_rack, nvml.nvmlDeviceGetModuleId(device)])
+
+
 def check_memory_and_power(device: Device, model: Table) -> None:
     memory_mhz = nvml.nvmlDeviceGetMaxClockInfo(device, nvml.NVML_CLOCK_MEM)
     bus_gb_s = nvml.nvmlDeviceGetMemoryBusWidth(device) / 8 * 2 * memory_mhz / 1e3
@@ -147,6 +172,7 @@ def check_machine(machine: Table) -> None:
     for index, bus_id in enumerate(bus_ids):
         device = nvml.nvmlDeviceGetHandleByIndex(index)
         check_identity(device, machine["gpu"], bus_id, groups[bus_id])
+        check_position(device, index, machine)
         check_memory_and_power(device, machine["gpu"])
         check_links(device, index, machine, bus_ids)
         expect("virtualisation", nvml.nvmlDeviceGetVirtualizationMode(device), machine["server"].get("vm", 0))
@@ -171,6 +197,8 @@ def check_faults() -> None:
     expect("PCIe width", [nvml.nvmlDeviceGetCurrPcieLinkWidth(noisy), nvml.nvmlDeviceGetMaxPcieLinkWidth(noisy)], [8, 16])
     corrected = (nvml.NVML_MEMORY_ERROR_TYPE_CORRECTED, nvml.NVML_VOLATILE_ECC)
     expect("ECC", [nvml.nvmlDeviceGetTotalEccErrors(gpu, *corrected) > 0 for gpu in (busy, noisy)], [False, True])
+    expect("ECC mode", [nvml.nvmlDeviceGetEccMode(gpu)[0] for gpu in (busy, unlinked)], [1, 0])
+    expect("VBIOS", nvml.nvmlDeviceGetVbiosVersion(unlinked), "96.00.74.00.0D")
     limits = [nvml.nvmlDeviceGetEnforcedPowerLimit(noisy), nvml.nvmlDeviceGetPowerManagementDefaultLimit(noisy)]
     expect("power limits", limits, [350_000, 700_000])
     statuses = [nvml.nvmlDeviceGetP2PStatus(busy, peer, nvml.NVML_P2P_CAPS_INDEX_WRITE) for peer in (unlinked, noisy)]

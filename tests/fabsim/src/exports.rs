@@ -93,6 +93,9 @@ entry_points! {
         nvmlDeviceGetCpuAffinityWithinScope, nvmlDeviceGetCpuAffinity, nvmlDeviceGetMemoryAffinity,
         nvmlDeviceGetComputeRunningProcesses_v2, nvmlDeviceGetMemoryBusWidth since 510,
     }
+    Nvml in nvml::position {
+        nvmlDeviceGetBoardPartNumber, nvmlDeviceGetModuleId since 535, nvmlDeviceGetPlatformInfo since 570,
+    }
     Nvml in nvml::power {
         nvmlDeviceGetUtilizationRates, nvmlDeviceGetTemperature, nvmlDeviceGetPowerUsage,
         nvmlDeviceGetEnforcedPowerLimit, nvmlDeviceGetPowerManagementLimit, nvmlDeviceGetPowerManagementDefaultLimit,

@@ -130,11 +130,19 @@ pub unsafe extern "C" fn clock_gettime(id: libc::clockid_t, time: *mut libc::tim
     }
 }
 
-/// Brings the made-up `/proc/stat` up to date as it is opened, so that it is exact over any interval.
+/// Brings the made-up `/proc/stat` up to date as it is opened, so that it is exact over any interval. It also keeps the
+/// server's serial numbers from an `unprivileged` command, which may really be root.
 pub unsafe extern "C" fn open(path: *const c_char, flags: c_int, mode: c_uint) -> c_int {
     // SAFETY: as above.
     unsafe {
         let name = if path.is_null() { c"" } else { CStr::from_ptr(path) }.to_bytes();
+        if name.ends_with(b"_serial")
+            && try_node()
+                .is_some_and(|it| it.scenario.unprivileged && name.starts_with(it.sysroot().as_os_str().as_bytes()))
+        {
+            *libc::__errno_location() = libc::EACCES;
+            return -1;
+        }
         let is_cpu_times = name.ends_with(b"/proc/stat");
         if (is_cpu_times || name.ends_with(b"_packets") || name.ends_with(b"_data"))
             && let Some(node) = try_node().filter(|node| name.starts_with(node.sysroot().as_os_str().as_bytes()))

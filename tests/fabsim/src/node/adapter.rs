@@ -31,6 +31,11 @@ impl Node {
         mix(&[self.host.into(), BusId { function: 0, ..port.nic.bus }.number()])
     }
 
+    pub fn firmware(&self, port: &Port) -> &str {
+        let other = self.faults(Kind::Firmware).find(|fault| fault.names_nic(port.nic.wire()));
+        other.and_then(|fault| fault.version.as_deref()).unwrap_or("28.43.2026")
+    }
+
     /// Ethernet has none, and LID 1 is the subnet manager's.
     pub fn lid(&self, port: &Port) -> u16 {
         const UNICAST_LIDS: usize = 0xbffe;

@@ -238,6 +238,10 @@ impl Node {
         Some(self.scenario.nccl.as_ref().unwrap_or(installed))
     }
 
+    pub fn has_ecc(&self, gpu: usize) -> bool {
+        !self.machine.gpu.geforce && !self.gpu_has(gpu, Kind::EccOff)
+    }
+
     pub fn has_cublaslt(&self) -> bool {
         !self.machine.forwarded && !self.has(Kind::NoCublaslt)
     }

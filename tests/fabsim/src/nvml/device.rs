@@ -65,7 +65,9 @@ pub extern "C" fn nvmlDeviceGetSerial(device: Device, text: Text, capacity: c_ui
 }
 
 pub extern "C" fn nvmlDeviceGetVbiosVersion(device: Device, text: Text, capacity: c_uint) -> Status {
-    text.put(capacity, &device.node()?.machine.gpu.vbios)
+    let (node, gpu) = device.open()?;
+    let other = node.faults(Kind::Firmware).find(|fault| fault.targets().has(gpu));
+    text.put(capacity, other.and_then(|fault| fault.version.as_ref()).unwrap_or(&node.machine.gpu.vbios))
 }
 
 pub extern "C" fn nvmlDeviceGetBrand(device: Device, out: Out<c_uint>) -> Status {

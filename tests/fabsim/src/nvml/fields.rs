@@ -52,9 +52,9 @@ fn field(node: &Node, gpu: usize, id: c_uint, scope: c_uint) -> Result<Value, Co
     let c2c_link =
         |value| c2c(value).and_then(|value| require(scope < model.c2c_links, INVALID_ARGUMENT).map(|()| value));
     match id {
-        1 | 2 => Ok(U32((!model.geforce).into())),
-        3 | 5 => only_if(!model.geforce, U64(node.corrected_errors(gpu))),
-        4 | 6 => only_if(!model.geforce, U64(0)),
+        1 | 2 => Ok(U32(node.has_ecc(gpu).into())),
+        3 | 5 => only_if(node.has_ecc(gpu), U64(node.corrected_errors(gpu))),
+        4 | 6 => only_if(node.has_ecc(gpu), U64(0)),
         29..=31 | 92 | 93 => only_if(retires_pages(node), U32(0)),
         142..=145 => only_if(remaps_rows(node), U32(0)),
         94 => Ok(U32(pcie_errors() as u32)),

@@ -14,14 +14,15 @@ pub(super) fn remaps_rows(node: &Node) -> bool {
 }
 
 pub extern "C" fn nvmlDeviceGetEccMode(device: Device, current: Out<c_uint>, pending: Out<c_uint>) -> Status {
-    let on = c_uint::from(!device.node()?.machine.gpu.geforce);
+    let (node, gpu) = device.open()?;
+    let on = c_uint::from(node.has_ecc(gpu));
     put(current, on).and(put(pending, on))
 }
 
 /// `kind` is 0 for corrected errors. The volatile and the lifetime `counter` are the same.
 fn ecc_errors(device: Device, kind: c_uint, counter: c_uint) -> Result<u64, Code> {
     let (node, gpu) = device.open()?;
-    supported(!node.machine.gpu.geforce)?;
+    supported(node.has_ecc(gpu))?;
     require(kind < 2 && counter < 2, INVALID_ARGUMENT)?;
     Ok(if kind == 0 { node.corrected_errors(gpu) } else { 0 })
 }

@@ -4,6 +4,7 @@ pub mod device;
 pub mod fabric;
 pub mod fields;
 pub mod health;
+pub mod position;
 pub mod power;
 pub mod system;
 

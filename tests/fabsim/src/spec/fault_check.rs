@@ -31,6 +31,8 @@ impl Kind {
             Self::HostLoad => (&["factor"], &[]),
             Self::FabricRegistering => (&["for"], &[]),
             Self::Software => (&[], &["driver", "nccl", "env"]),
+            Self::Firmware => (&["version"], &["gpus", "nics"]),
+            Self::EccOff => (&[], &["gpus"]),
             Self::FabricManagerDown | Self::NoDriver | Self::DriverMismatch | Self::NoNccl => (&[], &[]),
             Self::NoJit | Self::NoNetPlugin | Self::Absent | Self::Dies | Self::NoCublaslt => (&[], &[]),
             Self::BadCell => (&["at"], &["gpus", "times", "after"]),
@@ -106,6 +108,7 @@ impl Fault {
                 let mut named = machine.nics().filter(|nic| self.names_nic(&nic.name));
                 ensure!(named.all(|nic| nic.kind != NicKind::Slingshot), "{kind} is for verbs devices")
             }
+            Kind::Firmware => ensure!(self.gpus.is_some() != self.nics.is_some(), "{kind} needs `gpus` or `nics`"),
             Kind::PcieLink => {
                 ensure!(self.width.is_some() || self.generation.is_some(), "{kind} needs `width` or `gen`")
             }
@@ -158,7 +161,7 @@ impl Fault {
                 ensure!(self.share().is_some_and(|share| (0.0..=1.0).contains(&share)), "`at` must be 0 to 1")
             }
             Kind::PcieLink => ensure!(self.share().is_none(), "`at` must be `device` or `upstream`"),
-            Kind::EccCorrected => ensure!(!gpu.geforce, "the machine's GPUs have no ECC"),
+            Kind::EccCorrected | Kind::EccOff => ensure!(!gpu.geforce, "the machine's GPUs have no ECC"),
             Kind::PowerLimit => ensure!(self.factor < Some(1.0), "`factor` must be below 1"),
             _ => {}
         }

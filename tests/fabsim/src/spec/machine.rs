@@ -73,6 +73,8 @@ pub struct GpuModel {
     pub device_id: u16,
     pub subsystem_id: u16,
     pub vbios: String,
+    /// Of the board. Without it, NVML gives none.
+    pub part_number: Option<String>,
     pub memory_mib: u64,
     pub multiprocessors: i32,
     pub power_limit_w: u32,

@@ -61,7 +61,7 @@ fn rdma_device(node: &Node, tree: &mut Tree, port: &Port, name: &str, ports: u32
             ("node_guid", &in_groups(&node.guid(port).to_be_bytes())),
             ("sys_image_guid", &in_groups(&node.card_guid(port).to_be_bytes())),
             ("board_id", &product_data::model(node, port).1),
-            ("fw_ver", &"28.43.2026"),
+            ("fw_ver", &node.firmware(port)),
             ("hca_type", &model),
             ("node_type", &"1: CA"),
         ],

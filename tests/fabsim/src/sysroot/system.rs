@@ -5,7 +5,7 @@ use std::io;
 
 use super::Tree;
 use crate::node::Node;
-use crate::spec::Kind;
+use crate::spec::{Kind, mix};
 
 pub fn shm_bytes(node: &Node) -> u64 {
     node.limits().shm_bytes.unwrap_or(node.machine.cpu.memory_gib << 29)
@@ -25,6 +25,10 @@ pub fn write(node: &Node, tree: &mut Tree) -> io::Result<()> {
             ("bios_date", &"03/18/2025"),
         ],
     )?;
+    for (kind, (name, prefix)) in (0..).zip([("product_serial", "S"), ("chassis_serial", "C"), ("board_serial", "B")]) {
+        let serial = format!("{prefix}{:012X}", mix(&[node.host.into(), kind, 0xd31]) >> 16);
+        tree.attributes("/sys/class/dmi/id", &[(name, &serial)])?;
+    }
     let numa_nodes = if cpu.numa.len() == 1 { "0".into() } else { format!("0-{}", cpu.numa.len() - 1) };
     tree.attributes(
         "/sys/devices/system/node",
