@@ -4,7 +4,7 @@ use itertools::Itertools;
 
 use super::floors::Floors;
 use super::{Class, Links, Measurement, NvLinks, NvlinkTraffic, Relevance, measurement, soak};
-use crate::model::{GpuIndex, Node, Request, Severity, TestKind};
+use crate::model::{Floor, GpuIndex, Node, Request, Severity, TestKind};
 use crate::text::rate;
 
 const USUAL_ONE_WAY_FLOOR: f64 = 0.7;
@@ -36,6 +36,11 @@ impl Expectation {
 
         let room = site_floor_gbps.map_or(1.0, |floor| (floor / raw_gbps / USUAL_ONE_WAY_FLOOR).min(1.0));
         Self { class, floors: floors.scaled(room), raw_gbps, sum, site_floor_gbps, ceiling_gbps: None }
+    }
+
+    /// A policy's floor for one collective replaces that for its whole path.
+    pub fn with_named_floor(self, floor: Option<Floor>) -> Self {
+        Self { site_floor_gbps: floor.and_then(|floor| floor.over(self.raw_gbps)).or(self.site_floor_gbps), ..self }
     }
 
     pub fn is_impossible(&self, gbps: f64) -> bool {
@@ -157,6 +162,12 @@ impl<'a> Speed<'a> {
     /// A policy's floor in GB/s holds even where no rate of the hardware is known.
     pub fn site_floor_severity(&self, it: &Assessed) -> Option<Severity> {
         self.request.floor(it.test.path())?.gbps.filter(|&floor| it.figure < floor).map(|_| Severity::Fail)
+    }
+
+    /// Whether so many ranks use every GPU of the node, granted to this process or not.
+    pub fn is_whole_node(&self, ranks: u32) -> bool {
+        let facts = &self.node.facts;
+        ranks as usize >= facts.gpus.len().max(facts.pci.iter().filter(|device| device.is_gpu()).count())
     }
 
     pub fn over_nvlink(&self, traffic: NvlinkTraffic, links: NvLinks) -> Option<Expectation> {

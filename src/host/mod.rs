@@ -7,6 +7,7 @@ pub mod nics;
 pub mod pci;
 pub mod product_data;
 pub mod ras;
+pub mod serials;
 pub mod settings;
 mod sysroot;
 pub mod system;

@@ -27,6 +27,7 @@ pub fn read() -> System {
         boot_id: text("/proc/sys/kernel/random/boot_id"),
         numa_nodes: numa_nodes(),
         cpus_allowed: super::cpus::allowed(),
+        ..System::default()
     }
 }
 

@@ -14,7 +14,15 @@ pub struct Gpu {
     /// Without persistence mode, the driver starts the GPU anew for its first user.
     pub persistent: Option<bool>,
     pub serial: Option<String>,
+    /// The board's, by which a replacement is ordered.
+    pub part_number: Option<String>,
+    /// Which module of its baseboard it is. That is not its index.
+    pub module_id: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rack: Option<RackPosition>,
     pub vbios: Option<String>,
+    /// Whether ECC is on now.
+    pub ecc: Option<bool>,
     /// Major times ten plus minor: 90 for Hopper.
     pub compute_capability: Option<u32>,
     pub memory_bytes: Option<u64>,
@@ -36,6 +44,33 @@ pub struct Gpu {
     pub compute_mode: Option<ComputeMode>,
     /// Set if NVML counts the GPU but cannot open it.
     pub error: Option<VendorError>,
+}
+
+impl Gpu {
+    pub fn identity(&self) -> Identity {
+        let (uuid, serial, part_number) = (self.uuid.clone(), self.serial.clone(), self.part_number.clone());
+        Identity { bus_id: self.bus_id, uuid, serial, part_number, position: self.position() }
+    }
+
+    /// Such as `module 3`, or `slot 14, tray 4, module 2`.
+    pub fn position(&self) -> Option<String> {
+        let (slot, tray) = self.rack.as_ref().map_or((None, None), |rack| (rack.slot, rack.tray));
+        let places = [("slot", slot), ("tray", tray), ("module", self.module_id)];
+        let known: Vec<_> = places.iter().filter_map(|(name, number)| Some(format!("{name} {}", (*number)?))).collect();
+        (!known.is_empty()).then(|| known.join(", "))
+    }
+}
+
+/// Where a GPU's tray stands in a rack that NVLink joins.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct RackPosition {
+    /// The rack's, which NVIDIA calls the chassis.
+    pub serial: String,
+    /// Counts the switch trays too.
+    pub slot: Option<u32>,
+    /// Counts only the compute trays.
+    pub tray: Option<u32>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]

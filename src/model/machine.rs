@@ -8,6 +8,11 @@ pub struct System {
     pub vendor: Option<String>,
     pub product: Option<String>,
     pub bios: Option<String>,
+    /// The number on the server's label. Only root may read this and the next two.
+    pub serial: Option<String>,
+    pub chassis_serial: Option<String>,
+    /// Of the main board.
+    pub board_serial: Option<String>,
     pub cpu: Option<String>,
     pub cpu_vendor: Option<String>,
     pub arch: Option<String>,
@@ -21,6 +26,17 @@ pub struct System {
     pub numa_nodes: Vec<NumaNode>,
     /// How many CPUs this process may use, by its affinity and its container's quota.
     pub cpus_allowed: Option<u32>,
+}
+
+impl System {
+    /// The `source` of serial numbers that were not read, and the usual reason.
+    pub const SERIALS: &str = "server-serials";
+    pub const NEEDS_ROOT: &str = "reading it needs root";
+
+    pub fn identity(&self) -> Option<Identity> {
+        let serial = [&self.serial, &self.chassis_serial, &self.board_serial].into_iter().flatten().next()?;
+        Some(Identity { serial: Some(serial.clone()), ..Identity::default() })
+    }
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -55,6 +55,9 @@ pub struct Nic {
     /// From the card's product data, which only root may read. Only the first sample has it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub serial: Option<String>,
+    /// From the same data.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub part_number: Option<String>,
     /// Steers the NVSwitches and carries no data.
     pub management: bool,
     /// For a virtual function: the physical function, whose wire it shares.
@@ -83,7 +86,8 @@ impl Nic {
     }
 
     pub fn identity(&self) -> Identity {
-        Identity { bus_id: self.bus_id, uuid: self.guid.clone(), serial: self.serial.clone() }
+        let (uuid, serial, part_number) = (self.guid.clone(), self.serial.clone(), self.part_number.clone());
+        Identity { bus_id: self.bus_id, uuid, serial, part_number, position: None }
     }
 
     pub fn wire_gbit_s(&self) -> Option<f64> {

@@ -106,10 +106,6 @@ impl Node {
 }
 
 impl Gpu {
-    pub fn identity(&self) -> Identity {
-        Identity { bus_id: self.bus_id, uuid: self.uuid.clone(), serial: self.serial.clone() }
-    }
-
     /// Whether NVML was not asked about it, after it had hung on it.
     pub fn was_skipped(&self) -> bool {
         self.error.as_ref().is_some_and(|error| error.call == VendorError::SKIPPED)

@@ -137,6 +137,11 @@ pub struct Identity {
     pub bus_id: Option<BusId>,
     pub uuid: Option<String>,
     pub serial: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub part_number: Option<String>,
+    /// Where a technician finds it, such as `module 3`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub position: Option<String>,
 }
 
 #[cfg(test)]

@@ -9,7 +9,7 @@ use crate::analysis::paths::Reach;
 use crate::analysis::{Assessed, Incident, Symptom, suspects, sweep, unsupported, usable};
 use crate::model::{
     Attempt, CollectiveJob, GpuIndex, Job, Layout, Library, Method, NcclPath, NcclVersion, Node, Origin, Purpose,
-    Request, Stage, Sweep, SweepRequest, Test,
+    Request, Stage, Sweep, SweepRequest, Test, TrafficPath,
 };
 
 /// These are tried one at a time, on the smallest set that fails.
@@ -53,7 +53,10 @@ fn base_job(request: &Request, node: &Node, usable: &[GpuIndex]) -> Option<Colle
     let gpus = gpus.flat_map(|gpu| vec![gpu; request.ranks_per_gpu.unwrap_or(1) as usize]).collect_vec();
     let (sweeps, method) = match &request.sweep {
         Some(asked) => (asked.sweeps.clone(), asked.method.clone()),
-        None => (sweeps::on_a_node(!gpus.iter().all_unique()), Method::default()),
+        None => {
+            let usual = sweeps::on_a_node(!gpus.iter().all_unique());
+            (sweeps::with_named_floors(usual, request, TrafficPath::Collective), Method::default())
+        }
     };
     let mut sweeps = sweep::fit(request, sweeps, sweep::largest_bytes(request, node, &gpus), gpus.len() as u32);
     sweeps.retain(|sweep| unsupported(node, sweep.operation, &gpus).is_none());

@@ -13,6 +13,7 @@ use crate::analysis::rdma::wire_ports;
 use crate::analysis::{Class, JUDGED_BYTES, Links, pairs, sweep, unsupported, usable};
 use crate::model::{
     Collective, CollectiveJob, GpuIndex, Job, Layout, Library, Method, Node, Profile, Purpose, Rail, Request, Soak,
+    TrafficPath,
 };
 
 /// This member's GPUs in rank order, and what the leader needs to know of them.
@@ -72,7 +73,11 @@ impl Offer {
             Some(asked) => (asked.sweeps.clone(), if is_first { asked.method.clone() } else { asked.method.once() }),
             None => {
                 let has_twins = place.span.nodes.len() <= MAX_NODES_JUDGED;
-                (sweeps::across_nodes(lane, place.shared_gpus, has_twins), Method::default())
+                let mut sweeps = sweeps::across_nodes(lane, place.shared_gpus, has_twins);
+                if lane.is_default() && has_twins {
+                    sweeps = sweeps::with_named_floors(sweeps, request, TrafficPath::Net);
+                }
+                (sweeps, Method::default())
             }
         };
         let mut sweeps = sweep::fit(request, sweeps, place.largest_bytes, place.roots);

@@ -1,7 +1,7 @@
 //! The collectives that fabcheck chooses by itself, and their sizes.
 
 use crate::model::Collective::{AllGather, AllReduce, Alltoall, Broadcast, ReduceScatter};
-use crate::model::{Lane, Sweep};
+use crate::model::{Lane, Request, Sweep, TrafficPath};
 
 const KIB: u64 = 1 << 10;
 const MIB: u64 = 1 << 20;
@@ -18,6 +18,20 @@ pub fn on_a_node(shared_gpus: bool) -> Vec<Sweep> {
     // Ranks that take turns on one GPU would need minutes, for a figure that is never judged.
     let large = [AllReduce, AllGather, Alltoall].map(|collective| Sweep::checked(collective, vec![GIB], 5));
     small.into_iter().chain(large.into_iter().filter(|_| !shared_gpus)).chain(checked_calls(shared_gpus)).collect()
+}
+
+/// Adds each collective that the policy gives a floor of its own, unless it is timed at a large size already.
+pub fn with_named_floors(mut sweeps: Vec<Sweep>, request: &Request, path: TrafficPath) -> Vec<Sweep> {
+    let is_large = |sweep: &Sweep| sweep.sizes_bytes.contains(&GIB);
+    // Where nothing is timed, the ranks share GPUs.
+    if let Some(last) = sweeps.iter().rposition(is_large) {
+        for (collective, _) in request.named_floors(path) {
+            if !sweeps.iter().any(|sweep| sweep.operation.collective == collective && is_large(sweep)) {
+                sweeps.insert(last + 1, Sweep::checked(collective, vec![GIB], 5));
+            }
+        }
+    }
+    sweeps
 }
 
 /// Over a thousand calls, for a fault that strikes rarely or in one protocol.

@@ -18,7 +18,7 @@ use serde_json::Value;
 use crate::model::{Bundle, Redaction};
 
 /// Fields whose values can pass for addresses, as BIOS 1.4.0.2 does.
-const VERSION_FIELDS: [&str; 5] = ["version", "bios", "vbios", "firmware", "kernel"];
+const VERSION_FIELDS: [&str; 4] = ["version", "bios", "firmware", "kernel"];
 
 pub struct Redactor {
     level: Redaction,
@@ -99,7 +99,12 @@ impl Redactor {
             Value::String(text) => {
                 match field {
                     "host" | "hosts" | "node" | "nodes" => self.learn(Kind::Host, text),
-                    "serial" => self.learn(Kind::Serial, text),
+                    "serial" | "chassis_serial" | "board_serial" => self.learn(Kind::Serial, text),
+                    // A policy's versions stand among comparisons.
+                    "vbios" | "nic_firmware" => {
+                        let versions = text.split(|c: char| !c.is_ascii_hexdigit() && c != '.');
+                        self.not_addresses.extend(versions.map(String::from));
+                    }
                     _ if VERSION_FIELDS.contains(&field) => drop(self.not_addresses.insert(text.clone())),
                     _ => {}
                 }

@@ -46,6 +46,7 @@ const PLACES: &[(Kind, &str)] = &[
     (Kind::Host, r"(?:\b|_)((?:ip|ec2)(?:-\d{1,3}){4})"),
     (Kind::Host, r"\bhost +: <>"),
     (Kind::Serial, r"(?i)serial number *: *<>"),
+    (Kind::Serial, r"MNNVL rack serial <> slot"),
     (
         Kind::Host,
         r"\b([\w-]+(?:\.[\w-]+)+\.(?:com|net|org|edu|gov|io|ai|cloud|internal|local|lan|corp|cluster|(?:ac|co|com|edu|gov|org)\.[a-z]{2}))\b",
@@ -77,7 +78,8 @@ impl Names {
             return;
         }
         // A host's several tasks are named HOST+RANK.
-        let name = name.split('+').next().unwrap_or_default().trim().to_ascii_lowercase();
+        let name =
+            name.split(|c| c == '+' && kind != Kind::Serial).next().unwrap_or_default().trim().to_ascii_lowercase();
         if self.pseudonyms.contains_key(&name) || name.parse::<IpAddr>().is_ok() || is_public(&name) {
             return;
         }

@@ -30,6 +30,7 @@ pub fn render(bundle: &Bundle, saved_as: Option<&str>) -> String {
     }
     blocks.extend(tables::checks(bundle).into_iter().chain(tables::comparison::all(bundle)).map(table));
     if let [node] = &bundle.nodes[..] {
+        blocks.extend(tables::inventory::parts(node).filter(|_| node.is_live()).map(table));
         blocks.extend(tables::evidence::software(node, &bundle.request).map(table));
     }
     blocks.iter().filter(|block| !block.is_empty()).join("\n\n") + "\n"

@@ -38,6 +38,7 @@ fn inspect_nodes(bundle: &Bundle) -> (Vec<Finding>, Vec<CheckResult>) {
             Some(summary) => (summary.findings.iter().map(cite).collect(), summary.checks.clone()),
             None => inspect_node(&Scope::new(bundle, index)),
         };
+        super::inventory::judge_summary(bundle, index, &mut found, &mut checked);
         if bundle.nodes.len() > 1 && node.name == Node::ALL_HOSTS {
             // What a job's ranks logged may follow from a fault that one host's tables show.
             merge::logged(&mut findings, std::mem::take(&mut found));

@@ -142,6 +142,9 @@ fn identities(bundle: &Bundle, findings: &[Finding]) -> BTreeMap<Part, Identity>
     let mut parts = BTreeMap::new();
     for subject in findings.iter().flat_map(|finding| &finding.subjects) {
         let (name, part) = subject.split();
+        if let Some(node) = bundle.nodes.iter().find(|node| matches!(part, Part::Node(name) if *name == node.name)) {
+            parts.extend(node.facts.system.last().and_then(|it| Some((subject.clone(), it.identity()?))));
+        }
         let Some(Node { facts, .. }) = bundle.nodes.iter().find(|node| name.is_none_or(|name| node.name == name))
         else {
             continue;

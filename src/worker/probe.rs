@@ -46,7 +46,10 @@ impl Prober {
     /// NVML comes last, so that a hang in it leaves all the rest.
     fn take_inventory(&mut self, skip: &[GpuIndex], channel: &Channel) {
         channel.announce("reading sysfs", Phase::Startup, &[]);
-        channel.fact(host::system::read());
+        let mut system = host::system::read();
+        let unread = host::serials::read(&system_path("/sys/class/dmi/id"), &mut system);
+        channel.fact(system);
+        unread.into_iter().for_each(|serials| channel.fact(serials));
         self.list_devices(channel);
         match nics::interfaces() {
             Ok(interfaces) => interfaces.into_iter().for_each(|interface| channel.fact(interface)),
@@ -80,7 +83,7 @@ impl Prober {
     fn list_devices(&mut self, channel: &Channel) {
         let root = system_path("/");
         let mut ports = nics::read(&root, Moment::Before);
-        product_data::add_serials(&root, &mut ports);
+        product_data::add_numbers(&root, &mut ports);
         let adapters: Vec<_> = ports.iter().filter_map(|nic| nic.bus_id).collect();
         self.bus = Bus::scan(&system_path("/sys/bus/pci/devices"), &adapters);
         self.bus.devices().for_each(|device| channel.fact(device.clone()));

@@ -12,6 +12,7 @@ mod gpu;
 mod health;
 mod healthy;
 mod layers;
+mod order;
 mod paths;
 mod pictures;
 mod rdma;

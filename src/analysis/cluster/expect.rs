@@ -8,8 +8,8 @@ use itertools::Itertools;
 use crate::analysis::adapters::takes_hca_list;
 use crate::analysis::{Class, Expectation, JUDGED_BYTES, Measurement, NvlinkTraffic, measurement};
 use crate::model::{
-    Buffers, Cluster, Collective, Member, Operation, Profile, Rail, Request, Soak, TaskRank, Test, TrafficPath, Trial,
-    stats,
+    Buffers, Cluster, Collective, Floor, Member, Operation, Profile, Rail, Request, Soak, TaskRank, Test, TrafficPath,
+    Trial, stats,
 };
 use crate::text::rate;
 
@@ -32,6 +32,25 @@ pub struct TrialSpeed {
 
 /// Prefers all_gather, since all_reduce can exceed the wire's rate and so hide a network at half speed.
 pub fn figure(cluster: &Cluster, trial: &Trial) -> Option<TrialSpeed> {
+    first_timed(cluster, trial, &[Collective::AllGather, Collective::ReduceScatter, Collective::AllReduce])
+}
+
+/// One collective's speed with what is expected of it, if the policy gives it a floor of its own in this trial.
+pub fn against_named_floor(
+    request: &Request,
+    cluster: &Cluster,
+    trial: &Trial,
+    collective: Collective,
+) -> Option<(TrialSpeed, Expectation)> {
+    let speed = first_timed(cluster, trial, &[collective]).filter(|_| trial.lane.is_default())?;
+    let expected = expectation(request, cluster, trial, &speed)?;
+    request
+        .named_floor(TrafficPath::Net, collective)
+        .filter(|_| expected.class == Class::Net)
+        .map(|_| (speed, expected))
+}
+
+fn first_timed(cluster: &Cluster, trial: &Trial, collectives: &[Collective]) -> Option<TrialSpeed> {
     if cluster.shares_gpus_in(trial) {
         return None;
     }
@@ -50,7 +69,7 @@ pub fn figure(cluster: &Cluster, trial: &Trial) -> Option<TrialSpeed> {
         | Test::Unknown => None,
     };
     let speeds = measurement::of_trial(cluster, trial).into_iter().flatten().filter_map(judged).into_group_map();
-    [Collective::AllGather, Collective::ReduceScatter, Collective::AllReduce].into_iter().find_map(|collective| {
+    collectives.iter().find_map(|&collective| {
         let largest = speeds.get(&collective)?.iter().max_set_by_key(|(bytes, _)| *bytes);
         Some(TrialSpeed {
             collective,
@@ -100,10 +119,9 @@ pub fn expectation(request: &Request, cluster: &Cluster, trial: &Trial, speed: &
         && cluster.members_of(trial).flat_map(|it| &it.profile.rails).all(|it| takes_hca_list(it.kind));
     let most = if is_confined { wires } else { 2.0 * wires };
     expected.ceiling_gbps = (has_ceiling && !transports().any(|it| it.multi_node_nvlink)).then_some(most);
-    // A policy's floor in GB/s is for whole nodes.
-    if trial.lane.rail.is_some() {
-        expected.site_floor_gbps = request.floor(TrafficPath::Net).and_then(|floor| Some(floor.share? * gbps));
-    }
+    let floors = [request.named_floor(TrafficPath::Net, speed.collective), request.floor(TrafficPath::Net)];
+    let in_lane = |floor: Floor| if trial.lane.rail.is_some() { floor.for_a_part() } else { floor };
+    expected.site_floor_gbps = floors.into_iter().find_map(|floor| in_lane(floor?).over(gbps));
     let is_far = |profile: &Profile| profile.virtual_machine || profile.rails.iter().any(|rail| !rail.near);
     if cluster.members_of(trial).any(|member| is_far(&member.profile)) {
         expected.floors = expected.floors.scaled(FAR_ADAPTER_FACTOR);

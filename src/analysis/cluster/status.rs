@@ -2,11 +2,13 @@
 
 use itertools::Itertools;
 
-use super::expect::{TrialSpeed, expectation, figure};
+use super::expect::{TrialSpeed, against_named_floor, expectation, figure};
 use super::twins::{self, Twins};
 use crate::analysis::rdma::is_lossy;
 use crate::analysis::{Expectation, measurement};
-use crate::model::{Cluster, CollectiveResult, MemberResult, Outcome, Request, Severity, TaskRank, Trial};
+use crate::model::{
+    Cluster, Collective, CollectiveResult, MemberResult, Outcome, Request, Severity, TaskRank, TrafficPath, Trial,
+};
 
 const LARGEST_PACKET_BYTES: u64 = 4096;
 
@@ -35,6 +37,8 @@ pub enum Doubt {
 pub enum Aspect {
     /// The figure that its links put a floor under.
     Bandwidth,
+    /// A collective to which the policy gives a floor of its own.
+    Named(Collective),
     Alltoall,
     Latency,
     /// Packets that were sent again in a soak.
@@ -90,11 +94,15 @@ pub fn statuses(request: &Request, cluster: &Cluster) -> Vec<TrialStatus> {
         if let Some(status) = without_speed(cluster, trial) {
             return status;
         }
-        let Some(speed @ (TrialSpeed { busbw_gbps, .. }, expected)) = &speeds[index] else { return TrialStatus::Good };
+        let named = below_a_named_floor(request, cluster, trial);
+        let Some(speed @ (TrialSpeed { busbw_gbps, .. }, expected)) = &speeds[index] else {
+            return named.map_or(TrialStatus::Good, TrialStatus::Slow);
+        };
         if possible(speed).is_none() {
             return TrialStatus::Unjudged(Doubt::FasterThanItsLinks);
         }
         let against_links = expected.as_ref().and_then(|expected| shortfall(expected, *busbw_gbps));
+        let against_links = named.into_iter().chain(against_links).max_by_key(|slowness| slowness.severity);
         let against_others = bandwidth.slowness(index);
         let lags = against_others.as_ref().map(|slowness| slowness.severity);
         let starved = trial.by_member.iter().any(|sent| sent.transport.net > 0)
@@ -157,6 +165,14 @@ fn without_speed(cluster: &Cluster, trial: &Trial) -> Option<TrialStatus> {
 
 pub fn went_wrong(outcome: &Outcome) -> bool {
     matches!(outcome, Outcome::Failed { .. } | Outcome::Hung { .. } | Outcome::Crashed { .. })
+}
+
+fn below_a_named_floor(request: &Request, cluster: &Cluster, trial: &Trial) -> Option<Slowness> {
+    request.named_floors(TrafficPath::Net).find_map(|(collective, _)| {
+        let (speed, expected) = against_named_floor(request, cluster, trial, collective)?;
+        let slowness = shortfall(&expected, speed.busbw_gbps)?;
+        Some(Slowness { aspect: Aspect::Named(collective), expected: expected.site_floor_gbps?, ..slowness })
+    })
 }
 
 fn shortfall(expected: &Expectation, measured: f64) -> Option<Slowness> {

@@ -44,7 +44,7 @@ impl<'a> Twins<'a> {
         let peers = match aspect {
             Aspect::Alltoall => outlier::ALLTOALL_TRIALS,
             Aspect::Latency => outlier::LATENCY_TRIALS,
-            Aspect::Bandwidth | Aspect::Loss => outlier::TRIALS,
+            Aspect::Bandwidth | Aspect::Named(_) | Aspect::Loss => outlier::TRIALS,
         };
         let with_limits = |(like, bests): (_, BTreeMap<_, f64>)| {
             let usual = peers.usual(bests.values().copied())?;

@@ -7,8 +7,9 @@ use crate::analysis::{
     Assessed, Class, Expectation, FAR_ADAPTER_FACTOR, NvLinks, NvlinkTraffic, Speed, adapters, pairs,
 };
 use crate::model::{
-    Attempt, Buffers, Collective, CollectiveJob, CollectiveResult, Concurrency, DataType, Device, GpuIndex, Layout,
-    Library, Origin, Purpose, Reduction, Severity, Sourced, Stage, Test, TestKind, TestResult, Transport,
+    Attempt, Buffers, Collective, CollectiveJob, CollectiveResult, Concurrency, DataType, Device, Floor, GpuIndex,
+    Layout, Library, Operation, Origin, Purpose, Reduction, Severity, Sourced, Stage, Test, TestKind, TestResult,
+    TrafficPath, Transport,
 };
 use crate::parse::settings::integer;
 use crate::text::rate;
@@ -91,21 +92,48 @@ impl Speed<'_> {
         Some(result.busbw_gbps / expected.typical_gbps())
     }
 
-    /// The bus bandwidth that large messages should reach. `None` where no published figure supports a floor.
+    /// The bus bandwidth that large messages should reach. `None` where neither a published figure nor the policy gives a floor.
     pub fn expect_collective(&self, result: &CollectiveResult, origin: &Origin) -> Option<Expectation> {
-        let (gpus, operation) = (&result.gpus[..], result.operation);
+        let (gpus, facts) = (&result.gpus[..], &self.node.facts);
+        let is_here = result.nodes.is_none_or(|nodes| nodes == 1) && result.ranks == Some(gpus.len() as u32);
+        if !is_here || gpus.len() < 2 || !gpus.iter().all_unique() || gpus.iter().any(|&gpu| facts.is_restricted(gpu)) {
+            return None;
+        }
+        let published = self.expect_as_published(result, origin);
+        let Some(floor) = self.named_floor(result, origin) else { return published };
+        let (collective, ranks, bytes) = (result.operation.collective, gpus.len() as u32, result.bytes);
+        let of_links = || match self.links.all_linked(gpus) || self.is_on_cube_mesh(gpus) {
+            true => self.over_nvlink(
+                NvlinkTraffic::Collective { collective, ranks, bytes, nvls: false },
+                self.narrowest_gpu(gpus)?,
+            ),
+            false => self.over_pcie(Class::PcieNccl, gpus.iter().copied()),
+        };
+        Some(published.or_else(of_links)?.with_named_floor(Some(floor)))
+    }
+
+    /// The policy's floor for this one collective, if it ran as that floor assumes.
+    fn named_floor(&self, result: &CollectiveResult, origin: &Origin) -> Option<Floor> {
+        let floor = self.request.named_floor(TrafficPath::Collective, result.operation.collective)?;
+        let floor = if self.is_whole_node(result.gpus.len() as u32) { floor } else { floor.for_a_part() };
+        let is_disturbed =
+            result.gpus.iter().any(|&gpu| self.node.is_busy(gpu)) || self.is_forced_through_adapters(origin);
+        (floor != Floor::default() && !is_disturbed && self.is_usual(result.operation)).then_some(floor)
+    }
+
+    /// Other reductions, and some of nccl-tests' ways of timing, are slower with no fault.
+    fn is_usual(&self, operation: Operation) -> bool {
         let usual_sum = operation.reduction == Reduction::Sum
             && matches!(operation.data_type, DataType::Float | DataType::Half | DataType::Bfloat16);
-        let here = result.nodes.is_none_or(|nodes| nodes == 1) && result.ranks == Some(gpus.len() as u32);
-        let has_floor = !operation.collective.has_root()
-            && !matches!(operation.collective, Collective::Hypercube | Collective::Alltoallv | Collective::Unknown)
+        (usual_sum || !operation.collective.reduces())
             && self.request.sweep.as_ref().is_none_or(|asked| asked.method.has_floors())
-            && (usual_sum || !operation.collective.reduces());
-        if !here
-            || !has_floor
-            || gpus.len() < 2
-            || !gpus.iter().all_unique()
-            || gpus.iter().any(|&gpu| self.node.facts.is_restricted(gpu))
+    }
+
+    fn expect_as_published(&self, result: &CollectiveResult, origin: &Origin) -> Option<Expectation> {
+        let (gpus, operation) = (&result.gpus[..], result.operation);
+        if operation.collective.has_root()
+            || matches!(operation.collective, Collective::Hypercube | Collective::Alltoallv | Collective::Unknown)
+            || !self.is_usual(operation)
         {
             return None;
         }

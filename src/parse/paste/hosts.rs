@@ -124,6 +124,10 @@ fn join_gpus(facts: &mut Facts) {
             .or_insert_with(|| Sourced { origin: origin.clone(), fact: Gpu { id: fact.gpu, ..Gpu::default() } });
         join_state(states.entry(fact.gpu).or_insert_with(blank), fact);
     }
+    // Cards have a module id too, which is the same on all of them.
+    if gpus.len() > 1 && gpus.values().map(|gpu| gpu.module_id).all_equal() {
+        gpus.values_mut().for_each(|gpu| gpu.module_id = None);
+    }
     (facts.gpus, facts.gpu_states) = (gpus.into_values().collect(), states.into_values().collect());
 }
 
@@ -134,6 +138,11 @@ fn join_gpu(known: Gpu, more: Gpu) -> Gpu {
         uuid: known.uuid.or(more.uuid),
         bus_id: known.bus_id.or(more.bus_id),
         serial: known.serial.or(more.serial),
+        part_number: known.part_number.or(more.part_number),
+        module_id: known.module_id.or(more.module_id),
+        rack: known.rack.or(more.rack),
+        vbios: known.vbios.or(more.vbios),
+        ecc: known.ecc.or(more.ecc),
         pcie_max: known.pcie_max.or(more.pcie_max),
         mig: known.mig.or(more.mig),
         ..known

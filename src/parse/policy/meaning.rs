@@ -4,7 +4,8 @@ use std::fmt::Display;
 
 use itertools::Itertools;
 
-use crate::model::{Part, Policy, RuleId, Severity, TrafficPath, Waiver};
+use super::versions::{Notation, Requirement};
+use crate::model::{Floor, InventoryDemands, Part, Policy, RuleId, Severity, TrafficPath, Values, Waiver};
 use crate::parse::settings::{is_recorded, looks_secret, names};
 
 pub const PATHS: [TrafficPath; 7] = [
@@ -17,6 +18,9 @@ pub const PATHS: [TrafficPath; 7] = [
     TrafficPath::Nic,
 ];
 
+/// The paths on which one collective may have a floor of its own.
+pub const COLLECTIVE_PATHS: [TrafficPath; 2] = [TrafficPath::Collective, TrafficPath::Net];
+
 /// The keys that lead to the fault, and what it is.
 type Fault = (Vec<String>, String);
 
@@ -25,13 +29,13 @@ fn require(holds: bool, keys: &[&dyn Display], problem: impl FnOnce() -> String)
 }
 
 pub fn check(policy: &Policy, checks: &[&str]) -> Result<(), Fault> {
-    let positive = |figure: Option<f64>| figure.is_none_or(|figure| figure > 0.0 && figure.is_finite());
     require(positive(policy.nics.rate_gbit_s), &[&"nics", &"rate_gbit_s"], || "a rate must be above 0".into())?;
-    for (path, floor) in &policy.floors {
-        let is_share = positive(floor.share) && floor.share.is_none_or(|share| share <= 1.0);
-        require(positive(floor.gbps), &[&"floors", path, &"gbps"], || "a floor must be above 0".into())?;
-        require(is_share, &[&"floors", path, &"share"], || "a share must be above 0 and at most 1".into())?;
-        require(floor.gbps.or(floor.share).is_some(), &[&"floors", path], || "a floor needs gbps or share".into())?;
+    inventory(&policy.inventory)?;
+    for (path, floors) in &policy.floors {
+        if floors.named.is_empty() || floors.all != Floor::default() {
+            check_floor(floors.all, &[&"floors", path])?;
+        }
+        floors.named.iter().try_for_each(|(name, &floor)| check_floor(floor, &[&"floors", path, name]))?;
     }
     for (id, &severity) in &policy.severity {
         known_rule(id, &[&"severity", id])?;
@@ -44,6 +48,39 @@ pub fn check(policy: &Policy, checks: &[&str]) -> Result<(), Fault> {
     }
     settings(policy)?;
     policy.waivers.iter().enumerate().try_for_each(|(index, waiver)| check_waiver(index, waiver))
+}
+
+fn positive(figure: Option<f64>) -> bool {
+    figure.is_none_or(|figure| figure > 0.0 && figure.is_finite())
+}
+
+fn check_floor(floor: Floor, keys: &[&dyn Display]) -> Result<(), Fault> {
+    let is_share = positive(floor.share) && floor.share.is_none_or(|share| share <= 1.0);
+    require(positive(floor.gbps), &[keys, &[&"gbps"]].concat(), || "a floor must be above 0".into())?;
+    require(is_share, &[keys, &[&"share"]].concat(), || "a share must be above 0 and at most 1".into())?;
+    require(floor != Floor::default(), keys, || "a floor needs gbps or share".into())
+}
+
+fn inventory(demands: &InventoryDemands) -> Result<(), Fault> {
+    for (index, name) in demands.gpu_model.iter().flat_map(|names| &names.0).enumerate() {
+        let is_name = name.contains(char::is_alphanumeric) && !name.contains(['<', '>', '=', '*', ',', '|']);
+        require(is_name || name == Values::ANY, &[&"inventory", &"gpu_model", &index], || {
+            "expected a model such as \"NVIDIA H100 80GB HBM3\" or \"H100\", or a list of them".into()
+        })?;
+    }
+    let versions = [
+        ("driver", &demands.driver, Notation::Decimal),
+        ("vbios", &demands.vbios, Notation::Hexadecimal),
+        ("nic_firmware", &demands.nic_firmware, Notation::Decimal),
+        ("nccl", &demands.nccl, Notation::Nccl),
+    ];
+    for (key, choices, notation) in versions {
+        for (index, choice) in choices.iter().flat_map(|choices| &choices.0).enumerate() {
+            let problem = Requirement::parse(choice, notation).err();
+            require(problem.is_none(), &[&"inventory", &key, &index], || problem.unwrap_or_default())?;
+        }
+    }
+    Ok(())
 }
 
 fn known_rule(id: &RuleId, keys: &[&dyn Display]) -> Result<(), Fault> {

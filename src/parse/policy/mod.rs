@@ -3,17 +3,19 @@
 mod meaning;
 #[cfg(test)]
 mod tests;
+pub mod versions;
 
 use std::path::Path;
 
 use anyhow::{Result, anyhow, bail};
+use clap::ValueEnum;
 use itertools::Itertools;
 use serde::Deserialize;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue, Deserializer};
 
 use super::input::{CONFIG_LIMIT, read_text};
-use crate::model::{Floor, Policy, Waiver};
+use crate::model::{Collective, Floor, PathFloors, Policy, Waiver};
 
 pub const DEFAULT_PATH: &str = "/etc/fabcheck/policy.toml";
 /// The built-in policy that demands nothing.
@@ -67,7 +69,11 @@ pub fn parse(file: &str, text: &str, checks: &[&str]) -> Result<Policy> {
 
 /// The model itself ignores unknown keys, so that a later release's bundle still loads.
 fn known_keys() -> serde_json::Value {
-    let floors = meaning::PATHS.map(|path| (path, Floor::default())).into();
+    let floors_of = |path| {
+        let named = Collective::value_variants().iter().filter(|_| meaning::COLLECTIVE_PATHS.contains(&path));
+        PathFloors { all: Floor::default(), named: named.map(|&name| (name, Floor::default())).collect() }
+    };
+    let floors = meaning::PATHS.map(|path| (path, floors_of(path))).into();
     serde_json::json!(Policy { floors, waivers: vec![Waiver::default()], ..Policy::default() })
 }
 
@@ -75,8 +81,12 @@ fn unknown_key(table: &DeTable, known: &serde_json::Value) -> Option<(usize, Str
     let known = known.as_object().filter(|known| !known.is_empty())?;
     table.iter().find_map(|(key, value)| match (known.get(key.get_ref().as_ref()), value.get_ref()) {
         (None, _) => {
-            let problem = format!("unknown key `{}`; the keys here are {}", key.get_ref(), known.keys().join(", "));
-            Some((key.span().start, problem))
+            let (name, all) = (key.get_ref(), known.keys().join(", "));
+            let meant = nearest(name, known.keys()).map(|meant| format!(" (did you mean `{meant}`?)"));
+            Some((
+                key.span().start,
+                format!("unknown key `{name}`{}; the keys here are {all}", meant.unwrap_or_default()),
+            ))
         }
         (Some(inner), DeValue::Table(table)) => unknown_key(table, inner),
         (Some(inner), DeValue::Array(items)) if inner.is_array() => {
@@ -88,6 +98,13 @@ fn unknown_key(table: &DeTable, known: &serde_json::Value) -> Option<(usize, Str
         }
         _ => None,
     })
+}
+
+/// Case and punctuation aside, so that `AllReduce` and `all_reduce_perf` both lead to `all_reduce`.
+fn nearest<'a>(typed: &str, known: impl Iterator<Item = &'a String>) -> Option<&'a String> {
+    let plain = |name: &str| name.to_lowercase().trim_end_matches("_perf").replace(['_', '-', ' '], "");
+    let (distance, name) = known.map(|name| (strsim::osa_distance(&plain(typed), &plain(name)), name)).min()?;
+    (distance <= (name.len() / 4).clamp(1, 2)).then_some(name)
 }
 
 fn offset_of(root: &Spanned<DeValue>, keys: &[String]) -> usize {

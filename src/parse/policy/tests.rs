@@ -29,6 +29,17 @@ fn mistakes_are_refused_with_their_line() {
         ("[floors.nvlink]\ngbps = 1", "p:1: unknown key `nvlink`"),
         ("[floors.peer]\nshare = 80", "p:2: a share must be"),
         ("[floors.peer]\ngbps = nan", "p:2: a floor must be"),
+        ("[floors.collective]", "p:1: a floor needs"),
+        ("[floors.collective]\ngbps = 1\n[floors.collective.alltoall]", "p:3: a floor needs"),
+        ("[floors.collective.all_reduce]\n\ngbps = 'fast'", "p:3: invalid type"),
+        ("[floors.net.all_gather]\n\nshare = 80", "p:3: a share must be"),
+        ("[floors.collective.AllReduce]\ngbps = 1", "p:1: unknown key `AllReduce` (did you mean `all_reduce`?)"),
+        ("[floors.peer.all_reduce]\ngbps = 1", "p:1: unknown key `all_reduce`; the keys here are gbps, share"),
+        ("[inventory]\ndriver = 580.10", "p:2: write this number in quotes"),
+        ("[inventory]\ndriver = [\n'580',\n'=>570']", "p:4: `=>570` is not a version"),
+        ("[inventory]\nnccl = '2.27, 2.28'", "p:2: `2.27, 2.28` asks for several versions"),
+        ("[inventory]\ngpu_model = ' '", "p:2: expected a model"),
+        ("[inventory]\necc = 'maybe'", "p:2: expected true or false"),
         ("[severity]\nslow = 'warn'", "p:2: there is no rule `slow`"),
         ("[checks]\nrequired = [\n'nope']", "p:3: there is no check `nope`"),
         ("[settings.required]\nNCCL_IB_DISABLE = true", "p:2: expected a string"),
@@ -49,7 +60,7 @@ proptest! {
     #![proptest_config(Config { rng_seed: RngSeed::Fixed(4), failure_persistence: None, ..Config::default() })]
 
     #[test]
-    fn a_damaged_policy_loads_or_names_a_line(start in 0..600usize, length in 0..30usize, patch in "[\\[\\]\"=.\na0é]{0,3}") {
+    fn a_damaged_policy_loads_or_names_a_line(start in 0..900usize, length in 0..30usize, patch in "[\\[\\]\"=.\na0é]{0,3}") {
         let mut text = full();
         text.replace_range(start.min(text.len())..(start + length).min(text.len()), &patch);
         if let Err(error) = parse("p", &text, CHECKS) {

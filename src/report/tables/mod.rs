@@ -3,6 +3,7 @@
 pub mod comparison;
 pub mod evidence;
 pub mod gpu;
+pub mod inventory;
 pub mod rdma;
 pub mod trials;
 

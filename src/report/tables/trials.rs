@@ -63,6 +63,9 @@ fn result(blame: &Blame, trial: &Trial, status: &TrialStatus) -> TrialResult {
             let (gbps, us) = (format!("{} GB/s", rate(*expected)), format!("{expected:.1} us"));
             match aspect {
                 Aspect::Bandwidth => TrialResult { expected: gbps, ..timed(slow.status, slow.word, Some(ratio)) },
+                Aspect::Named(name) => {
+                    TrialResult { figure: format!("{measured:.1} GB/s {name}"), expected: gbps, ..slow }
+                }
                 Aspect::Alltoall => {
                     TrialResult { figure: format!("{measured:.1} GB/s alltoall"), expected: gbps, ..slow }
                 }

@@ -114,9 +114,12 @@ fn corrupt(blame: &Blame, case: &Case, trial: &Trial) -> Finding {
 
 fn slow(blame: &Blame, case: &Case, trial: &Trial, shortfall: &Slowness) -> Option<Finding> {
     let Slowness { aspect, measured, expected, ratio, .. } = shortfall;
-    let (place, collective) = (&case.place, figure(blame.cluster, trial)?.collective);
+    let collective = if let Aspect::Named(named) = aspect { *named } else { figure(blame.cluster, trial)?.collective };
+    let place = &case.place;
     let (rule, message) = match aspect {
-        Aspect::Bandwidth => (&low_bandwidth::RULE, format!("{collective} {place} gave {measured:.1} GB/s, {ratio}")),
+        Aspect::Bandwidth | Aspect::Named(_) => {
+            (&low_bandwidth::RULE, format!("{collective} {place} gave {measured:.1} GB/s, {ratio}"))
+        }
         Aspect::Alltoall => (&low_bandwidth::RULE, format!("alltoall {place} gave {measured:.1} GB/s, {ratio}")),
         Aspect::Latency => (&high_latency::RULE, format!("a small all_reduce {place} took {measured:.1} us, {ratio}")),
         Aspect::Loss => (&net_errors::RULE, format!("collectives {place} sent {measured} packets again, {ratio}")),
@@ -127,7 +130,9 @@ fn slow(blame: &Blame, case: &Case, trial: &Trial, shortfall: &Slowness) -> Opti
         rule.finding(Severity::Inconclusive, message + ", and was not measured again")
     };
     let found = match aspect {
-        Aspect::Bandwidth | Aspect::Alltoall => found.figure(TrafficPath::Net, *measured, Some(*expected), Unit::Gbps),
+        Aspect::Bandwidth | Aspect::Named(_) | Aspect::Alltoall => {
+            found.figure(TrafficPath::Net, *measured, Some(*expected), Unit::Gbps)
+        }
         Aspect::Latency => found.figure(TrafficPath::Net, measured * 1e3, Some(expected * 1e3), Unit::Ns),
         Aspect::Loss => Finding { path: Some(TrafficPath::Net), ..found },
     };

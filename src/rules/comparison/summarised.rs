@@ -78,7 +78,14 @@ fn under_floors(request: &Request, node: &Node) -> Vec<Finding> {
     };
     let figures = figures::of_node(node);
     let held = figures.iter().filter(|it| has_a_floor(it.series.test));
-    let held = held.filter_map(|it| Some((it, request.floor(it.series.test.path())?))).collect_vec();
+    let named = |test: Test| match test {
+        Test::Collective { operation, ranks, .. } if ranks as usize >= node.facts.gpus.len() => {
+            request.named_floor(TrafficPath::Collective, operation.collective)
+        }
+        _ => None,
+    };
+    let floor = |test: Test| named(test).or(request.floor(test.path()));
+    let held = held.filter_map(|it| Some((it, floor(it.series.test)?))).collect_vec();
     let under = held.iter().filter_map(|&(it, floor)| Some((it, floor.gbps.filter(|&gbps| it.measured < gbps)?)));
     let lowest = under.sorted_by(|a, b| a.0.measured.total_cmp(&b.0.measured)).unique_by(|it| it.0.series.test.path());
     let slow = lowest.map(|(Figure { series, measured, .. }, floor)| {

@@ -1,4 +1,4 @@
-//! The floor that `NCCL_TESTS_MIN_BW` puts under a sweep's average.
+//! The floors that the user asked for, and that take a whole bundle to judge.
 
 use super::low_bandwidth::RULE;
 use crate::analysis::sweep;
@@ -6,7 +6,15 @@ use crate::model::{Action, Bundle, CheckResult, Finding, Severity, TrafficPath, 
 use crate::rules::CheckOutcome;
 use crate::text::rate;
 
-pub fn inspect(bundle: &Bundle, findings: &mut Vec<Finding>) -> Option<CheckResult> {
+pub fn inspect(bundle: &Bundle, findings: &mut Vec<Finding>) -> Vec<CheckResult> {
+    [under_the_average(bundle, findings), super::named_floors::inspect(bundle, findings)]
+        .into_iter()
+        .flatten()
+        .collect()
+}
+
+/// The floor that `NCCL_TESTS_MIN_BW` puts under a sweep's average.
+fn under_the_average(bundle: &Bundle, findings: &mut Vec<Finding>) -> Option<CheckResult> {
     let asked = bundle.request.sweep.as_ref()?;
     let (floor, name) = (asked.min_busbw_gbps?, "average-speed");
     let Some(average) = sweep::totals(bundle).map(|totals| totals.average_gbps) else {

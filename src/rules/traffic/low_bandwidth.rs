@@ -213,7 +213,11 @@ fn collectives(scope: &Scope, findings: &mut Vec<Finding>) -> CheckOutcome {
             }
             None => RULE.finding(severity, format!("{figure}, on {}", gpu_list(&worst.gpus().collect_vec()))),
         };
-        findings.push(place_blame(scope, worst.test, with_figure(scope, finding, worst)));
+        let mut finding = place_blame(scope, worst.test, with_figure(scope, finding, worst));
+        if expected.site_floor_gbps > Some(expected.typical_gbps()) && worst.figure >= expected.typical_gbps() {
+            finding = finding.first_step("Check the policy: healthy links of this kind are usually no faster.");
+        }
+        findings.push(finding);
     }
     CheckOutcome::Seen(format!("slowest: {figure}"))
 }

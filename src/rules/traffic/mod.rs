@@ -2,6 +2,7 @@ pub mod asked_floor;
 pub mod data_corruption;
 pub mod high_latency;
 pub mod low_bandwidth;
+mod named_floors;
 mod p2p_unavailable;
 mod pasted;
 mod tuning;

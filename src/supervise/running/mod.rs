@@ -199,7 +199,7 @@ fn assignment(job: &Job, rank: Option<Rank>, request: &Request, node: &Node) -> 
         gpus: job.gpus().iter().filter_map(address).collect(),
         rank,
         nccl_lib: request.nccl_lib.clone(),
-        find_nccl: request.wants(Stage::Nccl) || !request.wants_traffic(),
+        find_nccl: request.wants(Stage::Nccl) || !request.wants_traffic() || request.orders_nccl(),
         copies_follow: request.wants(Stage::P2p),
         stops_at_a_wrong_result: request.stops_at_a_wrong_result(),
         skip: node.attempts.iter().filter_map(Attempt::gpu_that_hung_nvml).collect(),

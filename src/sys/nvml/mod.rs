@@ -3,6 +3,7 @@
 mod fabric;
 pub mod field;
 mod links;
+mod position;
 mod system;
 
 use std::error::Error;
@@ -13,6 +14,7 @@ pub use links::{far_end, legacy_link_counter, legacy_link_state};
 use nvml_wrapper::Nvml;
 use nvml_wrapper::error::NvmlError;
 use nvml_wrapper_sys::bindings::nvmlReturn_t;
+pub use position::{module_id, rack_position};
 pub use system::{clock_events, confidential_computing, reduced_link_mode};
 
 use crate::model::{Api, VendorError};
@@ -53,6 +55,7 @@ mod tests {
         assert_eq!(struct_version::<nvmlGpuFabricInfo_v3_t>(3), 0x0300_0028);
         assert_eq!(struct_version::<nvmlSystemConfComputeSettings_v1_t>(1), 0x0100_0014);
         assert_eq!(struct_version::<nvmlNvlinkGetBwMode_v1_t>(1), 0x0100_000c);
+        assert_eq!(struct_version::<nvmlPlatformInfo_v2_t>(2), 0x0200_002c);
     }
 
     #[test]

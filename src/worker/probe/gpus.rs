@@ -8,6 +8,7 @@ use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::{Device, Nvml};
 
 use super::{phase, state};
+use crate::analysis::GpuModel;
 use crate::host::driver::{device_files, granted_gpu};
 use crate::host::pci::Bus;
 use crate::host::without_sysroot;
@@ -121,7 +122,10 @@ fn open(nvml: &'static Nvml, index: GpuIndex, bus: &Bus) -> Result<(Device<'stat
         minor: device.minor_number().ok(),
         persistent: device.is_in_persistent_mode().ok(),
         serial: device.serial().ok(),
+        part_number: device.board_part_number().ok().filter(|number| !number.is_empty()),
+        rack: nvml::rack_position(&device),
         vbios: device.vbios_version().ok(),
+        ecc: device.is_ecc_enabled().ok().map(|mode| mode.currently_enabled),
         compute_capability: device.cuda_compute_capability().ok().map(|it| (it.major * 10 + it.minor) as u32),
         memory_bytes: device.memory_info().ok().map(|memory| memory.total),
         memory_gbps: memory_bus_bits
@@ -142,7 +146,9 @@ fn open(nvml: &'static Nvml, index: GpuIndex, bus: &Bus) -> Result<(Device<'stat
         }),
         ..Gpu::default()
     };
-    Ok((device, gpu))
+    // Cards have a module id too, which is the same on all of them.
+    let module_id = GpuModel::of(&gpu).module.then(|| nvml::module_id(&device)).flatten();
+    Ok((device, Gpu { module_id, ..gpu }))
 }
 
 fn c2c_gbps(device: &Device) -> Option<f64> {

@@ -6,10 +6,13 @@ use crate::model::{Gpu, GpuId, GpuIndex};
 use crate::parse::paste::machine::gpu_index;
 
 /// In the order of `nvidia-smi -q`: a fabric's status counts only after its state.
-const COLUMNS: [(&str, Block, &str); 21] = [
+const COLUMNS: [(&str, Block, &str); 24] = [
     ("name", Block::Other, "Product Name"),
     ("serial", Block::Other, "Serial Number"),
     ("uuid", Block::Other, "GPU UUID"),
+    ("driver_version", Block::Other, "Driver Version"),
+    ("vbios_version", Block::Other, "VBIOS Version"),
+    ("ecc.mode.current", Block::EccMode, "Current"),
     ("mig.mode.current", Block::Mig, "Current"),
     ("pcie.link.gen.max", Block::Generation, "Max"),
     ("pcie.link.gen.current", Block::Generation, "Current"),

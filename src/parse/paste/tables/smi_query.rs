@@ -2,7 +2,8 @@
 
 use super::{Reader, Sheet, event, field};
 use crate::model::{
-    FabricState, Gpu, GpuId, GpuIndex, GpuState, LogEvent, Origin, Part, PcieLink, RuleId, Severity, Sourced,
+    Driver, FabricState, Gpu, GpuId, GpuIndex, GpuState, LogEvent, Origin, Part, PcieLink, RackPosition, RuleId,
+    Severity, Sourced,
 };
 
 /// Headings whose fields are read. Any other heading ends them.
@@ -18,6 +19,7 @@ pub enum Block {
     Generation,
     Width,
     Mig,
+    EccMode,
     ClockEvents,
     #[default]
     Other,
@@ -46,6 +48,8 @@ pub struct Query {
     /// Where the first field that was kept stands.
     first_line: Option<u64>,
     has_header: bool,
+    /// Other tools print such a line too, so it counts only once a GPU follows.
+    driver: Option<Sourced<Driver>>,
     /// Blocks without a header are numbered as they come, which is nvidia-smi's order.
     unnamed: u32,
     blocks_seen: Vec<Block>,
@@ -68,6 +72,10 @@ impl Reader for Query {
             return true;
         }
         let Some((key, value)) = field(line) else { return self.heading(line, sheet) };
+        if key == "Driver Version" {
+            self.note_driver(value, sheet);
+            return false;
+        }
         if (key, value) == ("SRAM Threshold Exceeded", "Yes") {
             let meaning = "the GPU has had too many SRAM errors, and is due for replacement";
             let found = event(RuleId::GpuMemoryError, Severity::Fail, meaning, line);
@@ -83,9 +91,16 @@ impl Reader for Query {
 
     fn finish(&mut self, sheet: &mut Sheet) {
         let next = self.unnamed + u32::from(self.first_line.is_some());
-        let Self { mut gpu, mut state, first_line, has_header, unnamed, best, current, .. } = std::mem::take(self);
+        let Self { mut gpu, mut state, first_line, has_header, unnamed, best, current, driver, .. } =
+            std::mem::take(self);
         self.unnamed = next;
-        let Some(first_line) = first_line else { return };
+        let Some(first_line) = first_line else {
+            self.driver = driver;
+            return;
+        };
+        let is_new = |new: &Sourced<Driver>| sheet.facts.driver.last().is_none_or(|known| known.version != new.version);
+        let driver = driver.filter(|driver| has_header && is_new(driver));
+        sheet.facts.driver.extend(driver);
         let origin = Origin::line(&sheet.file, first_line);
         if !has_header {
             gpu.id = GpuIndex(unnamed).into();
@@ -111,9 +126,17 @@ impl Query {
         let mut query = Self { gpu, has_header: true, first_line: Some(sheet.line), ..Self::default() };
         for (block, key, value) in fields {
             query.block = block;
+            if key == "Driver Version" {
+                query.note_driver(value, sheet);
+            }
             query.field(key, value);
         }
         query.finish(sheet);
+    }
+
+    fn note_driver(&mut self, version: &str, sheet: &Sheet) {
+        let fact = Driver { version: Some(version.into()), ..Driver::default() };
+        self.driver = version.starts_with(char::is_numeric).then(|| Sourced { origin: sheet.origin(), fact });
     }
 
     fn heading(&mut self, line: &str, sheet: &mut Sheet) -> bool {
@@ -127,6 +150,7 @@ impl Query {
             "PCIe Generation" => Block::Generation,
             "Link Width" => Block::Width,
             "MIG Mode" => Block::Mig,
+            "ECC Mode" | "Ecc Mode" if self.has_header => Block::EccMode,
             "Clocks Event Reasons" | "Clocks Throttle Reasons" => Block::ClockEvents,
             "Health" | "" => return false,
             _ => Block::Other,
@@ -150,6 +174,17 @@ impl Query {
             (_, "Product Name") if self.has_header => gpu.name = Some(text()?),
             (_, "Serial Number") if self.has_header => gpu.serial = Some(text()?),
             (_, "GPU UUID") if self.has_header => gpu.uuid = Some(text()?),
+            (_, "VBIOS Version") if self.has_header => gpu.vbios = Some(text()?),
+            (_, "Board Part Number") if self.has_header => gpu.part_number = Some(text()?),
+            (_, "Module ID" | "Module Id") if self.has_header => gpu.module_id = Some(number()?),
+            (_, "Chassis Serial Number") if self.has_header && !value.is_empty() => {
+                gpu.rack = Some(RackPosition { serial: text()?, ..RackPosition::default() })
+            }
+            (_, "Slot Number") => gpu.rack.as_mut()?.slot = number(),
+            (_, "Tray Index") => gpu.rack.as_mut()?.tray = number(),
+            (Block::EccMode, "Current") => {
+                gpu.ecc = Some(["Disabled", "Enabled"].iter().position(|it| *it == value)? == 1)
+            }
             (_, "GPU Recovery Action") => {
                 state.recovery_action = Some(RECOVERY_ACTIONS.iter().position(|action| *action == value)? as u32)
             }

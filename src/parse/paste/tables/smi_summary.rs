@@ -49,7 +49,9 @@ fn first_row(left: &str, middle: &str, right: &str, sheet: &mut Sheet) -> Option
     let (index, rest) = left.split_once(' ')?;
     let (id, bus_id) = (gpu_index(index)?.into(), middle.split(' ').next()?.parse().ok()?);
     let name = rest.rsplit_once(' ').map(|(name, _)| name.to_owned()).filter(|name| name != "ERR!");
-    sheet.add(Gpu { id, name, bus_id: Some(bus_id), ..Gpu::default() });
+    // The last cell counts uncorrected errors while ECC is on.
+    let ecc = if right == "Off" { Some(false) } else { right.parse::<u64>().is_ok().then_some(true) };
+    sheet.add(Gpu { id, name, bus_id: Some(bus_id), ecc, ..Gpu::default() });
     if let Ok(errors) = right.parse() {
         let memory_health = Some(MemoryHealth { volatile_uncorrected: Some(errors), ..MemoryHealth::default() });
         sheet.add(GpuState { gpu: id, memory_health, ..GpuState::default() });

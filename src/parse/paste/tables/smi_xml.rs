@@ -7,20 +7,28 @@ use super::{Reader, Sheet};
 use crate::model::Driver;
 
 /// The end of one of these ends its fields.
-const BLOCKS: [(&str, &str); 8] = [
+const BLOCKS: [(&str, &str); 9] = [
     ("fabric", "Fabric"),
     ("remapped_rows", "Remapped Rows"),
     ("volatile", "Volatile"),
     ("pcie_gen", "PCIe Generation"),
     ("link_widths", "Link Width"),
     ("mig_mode", "MIG Mode"),
+    ("ecc_mode", "ECC Mode"),
     ("clocks_event_reasons", "Clocks Event Reasons"),
     ("clocks_throttle_reasons", "Clocks Event Reasons"),
 ];
-const FIELDS: [(&str, &str); 36] = [
+const FIELDS: [(&str, &str); 43] = [
     ("product_name", "Product Name"),
     ("serial", "Serial Number"),
     ("uuid", "GPU UUID"),
+    ("vbios_version", "VBIOS Version"),
+    ("board_part_number", "Board Part Number"),
+    ("module_id", "Module ID"),
+    ("chassis_serial_number", "Chassis Serial Number"),
+    ("slot_number", "Slot Number"),
+    ("tray_index", "Tray Index"),
+    ("current_ecc", "Current"),
     ("gpu_recovery_action", "GPU Recovery Action"),
     ("reset_required", "Reset Required"),
     ("drain_and_reset_recommended", "Drain and Reset Recommended"),

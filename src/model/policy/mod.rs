@@ -1,9 +1,12 @@
 //! What a site expects of its nodes. The TOML file and the bundle's `request.policy` have the same keys.
 
+mod floors;
+
 use jiff::civil::Date;
 use serde::Deserializer;
 use serde::de::Error;
 
+pub use self::floors::*;
 use super::*;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -15,7 +18,7 @@ pub struct Policy {
     pub nics: NicDemands,
     pub network: NetworkDemands,
     pub inventory: InventoryDemands,
-    pub floors: BTreeMap<TrafficPath, Floor>,
+    pub floors: BTreeMap<TrafficPath, PathFloors>,
     pub settings: SettingDemands,
 
     pub severity: BTreeMap<RuleId, Severity>,
@@ -38,11 +41,26 @@ pub struct NicDemands {
     pub rate_gbit_s: Option<f64>,
 }
 
-/// What was ordered.
+/// What was ordered. A version may follow a comparison, as in `>=580.65`.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct InventoryDemands {
     pub gpu_model: Option<Values>,
+    pub driver: Option<Values>,
+    pub vbios: Option<Values>,
+    #[serde(deserialize_with = "on_or_off")]
+    pub ecc: Option<bool>,
+    pub nic_firmware: Option<Values>,
+    pub nccl: Option<Values>,
+}
+
+fn on_or_off<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<bool>, D::Error> {
+    let Some(value) = Option::<toml::Value>::deserialize(deserializer)? else { return Ok(None) };
+    match value.as_str().map_or_else(|| value.to_string(), |text| text.trim().to_ascii_lowercase()).as_str() {
+        "true" | "on" | "enabled" | "yes" | "1" => Ok(Some(true)),
+        "false" | "off" | "disabled" | "no" | "0" => Ok(Some(false)),
+        _ => Err(D::Error::custom("expected true or false")),
+    }
 }
 
 /// NCCL's name for the network between nodes.
@@ -53,29 +71,13 @@ pub struct NetworkDemands {
     pub recommended: Option<String>,
 }
 
-/// Replaces the built-in floors of a path. A result must clear both of those given.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
-pub struct Floor {
-    pub gbps: Option<f64>,
-    /// Of the links' rate, from 0 to 1.
-    pub share: Option<f64>,
-}
-
-impl Floor {
-    /// The floor in GB/s, for links of this rate.
-    pub fn over(self, links_gbps: f64) -> Option<f64> {
-        self.share.map(|share| share * links_gbps).into_iter().chain(self.gbps).reduce(f64::max)
-    }
-}
-
 impl super::Request {
+    pub fn orders_nccl(&self) -> bool {
+        self.policy.as_ref().is_some_and(|policy| policy.inventory.nccl.is_some())
+    }
+
     pub fn requires_check(&self, check: &str) -> bool {
         self.policy.iter().flat_map(|policy| &policy.checks.required).any(|name| name == check)
-    }
-
-    pub fn floor(&self, path: TrafficPath) -> Option<Floor> {
-        self.policy.as_ref()?.floors.get(&path).copied()
     }
 }
 
@@ -108,6 +110,7 @@ impl<'de> Deserialize<'de> for Values {
         let one = |value| match value {
             toml::Value::String(text) => Ok(text),
             toml::Value::Integer(number) => Ok(number.to_string()),
+            toml::Value::Float(_) => Err(D::Error::custom("write this number in quotes, or its last zeros are lost")),
             _ => Err(D::Error::custom("expected a string, an integer or a list of them")),
         };
         match toml::Value::deserialize(deserializer)? {
