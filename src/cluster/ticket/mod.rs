@@ -69,9 +69,11 @@ fn node_of(bundle: &Bundle, name: &str) -> Node {
 }
 
 /// Whether the node's own evidence would not give the finding again.
-fn is_across_nodes(Blamed { finding, severity, .. }: &Blamed, own: &[Finding]) -> bool {
+fn is_across_nodes(Blamed { finding, severity, parts }: &Blamed, own: &[Finding]) -> bool {
     let cites = |part: &str| finding.evidence.iter().any(|place| place.contains(part));
-    let is_own = own.iter().any(|it| it.rule == finding.rule && it.severity >= *severity);
+    let alike = || own.iter().filter(|it| it.rule == finding.rule && it.severity >= *severity);
+    let is_named = |part: &Part| matches!(part, Part::Node(_)) || alike().any(|it| it.subjects.contains(part));
+    let is_own = alike().next().is_some() && parts.iter().all(is_named);
     cites("/cluster") || !is_own && (cites("/facts") || matches!(finding.rule, RuleId::Other(_)))
 }
 

@@ -14,9 +14,10 @@ pub fn inspect(bundle: &Bundle, findings: &mut Vec<Finding>, checks: &mut Vec<Ch
     let Some((_, ticket, check)) = of(bundle).filter(|(.., check)| !checks.contains(check)) else { return };
     // The cluster's finding may be the node's own, with what followed from it across nodes.
     let repeats = |own: &Finding, across: &Finding| {
+        let is_covered = !own.subjects.is_empty() && own.subjects.iter().all(|part| across.subjects.contains(part));
         own.rule == across.rule
             && own.severity <= across.severity
-            && (own.message == across.message || own.subjects == across.subjects && own.path == across.path)
+            && (own.message == across.message || is_covered && own.path == across.path)
     };
     findings.retain(|own| !ticket.findings.iter().any(|across| repeats(own, across)));
     findings.extend(ticket.findings.iter().cloned());
