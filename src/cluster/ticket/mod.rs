@@ -11,8 +11,8 @@ use names::Names;
 use crate::analysis::compare::blamed::{Blamed, ByNode, absent_nodes};
 use crate::analysis::compare::{baseline, figures};
 use crate::model::{
-    Action, Baseline, Bundle, CheckResult, CheckStatus, Cluster, Fault, Finding, Job, Node, Part, Presence, RuleId,
-    Severity, Status, Ticket,
+    Action, Baseline, Bundle, CheckResult, CheckStatus, Cluster, Fault, Finding, Job, Node, Origin, Outcome, Part,
+    Presence, RuleId, Severity, Status, Ticket,
 };
 use crate::rules::run::run_incomplete;
 use crate::rules::{self, Scope};
@@ -61,6 +61,9 @@ fn node_of(bundle: &Bundle, name: &str) -> Node {
         let finding = run_incomplete::RULE.finding(Severity::Inconclusive, "the node sent no evidence");
         findings.push(finding.citing(["/nodes/0/ticket".into()]));
     }
+    if findings.is_empty() {
+        forget_partners_failures(&mut node);
+    }
     let cluster = bundle.cluster.as_ref();
     let figures = cluster.and_then(|cluster| figures::with_partners(cluster).remove(name)).unwrap_or_default();
     node.ticket = Some(Ticket { check: cluster.and_then(|it| check(it, name, &findings)), findings, figures });
@@ -106,6 +109,18 @@ fn check(cluster: &Cluster, name: &str, findings: &[Finding]) -> Option<CheckRes
         None => CheckStatus::Pass,
     };
     Some(CheckResult { name: CHECK.into(), status, reason, node: None })
+}
+
+/// The errors that a node met in tests that were laid to its partners are theirs. For it, those tests were cut short.
+fn forget_partners_failures(node: &mut Node) {
+    for (index, attempt) in node.attempts.iter_mut().enumerate().filter(|(_, it)| it.job.spans_nodes()) {
+        let Some(call) = attempt.outcome.call().cloned() else { continue };
+        attempt.outcome = Outcome::CutShort { call };
+        (attempt.workers, attempt.logs) = Default::default();
+        node.facts.forget(&Origin::Attempt(index));
+    }
+    let across = |origin: &Origin| matches!(origin, Origin::Attempt(at) if node.attempts.get(*at).is_some_and(|it| it.job.spans_nodes()));
+    node.facts.collectives.retain(|it| !(across(&it.origin) && it.wrong > Some(0)));
 }
 
 fn hide_partners(node: &mut Node, names: &Names) {
