@@ -68,7 +68,7 @@ fn ports(all: &Facts) -> (Vec<Sourced<Nic>>, Vec<Sourced<Nic>>) {
     let latest = all.nics.iter().rev().unique_by(|nic| (&nic.name, nic.port)).cloned().update(|nic| {
         (nic.gids, nic.counters) = Default::default();
         if let Some(first) = all.nic(&nic.id()) {
-            nic.serial = first.serial.clone();
+            (nic.serial, nic.part_number) = (first.serial.clone(), first.part_number.clone());
         }
     });
     latest.partition(|nic| nic.physical_function.is_none() || in_use.contains(&nic.id()))

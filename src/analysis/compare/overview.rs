@@ -79,9 +79,13 @@ pub fn of(node: &Node, digest: &Digest, across: &[Figure]) -> Overview {
 }
 
 fn serials(facts: &Facts) -> Vec<SerialNumber> {
+    let server = facts.system.iter().take(1).flat_map(|it| {
+        [("server".into(), &it.serial), ("chassis".into(), &it.chassis_serial), ("board".into(), &it.board_serial)]
+    });
     let gpus = facts.gpus.iter().map(|gpu| (Part::gpu(gpu.id).to_string(), &gpu.serial));
     let nics = facts.nics.iter().sorted_by_key(|nic| (nic.name.len(), &nic.name));
     let nics = nics.map(|nic| (Part::Nic(nic.name.clone()).to_string(), &nic.serial));
-    let known = gpus.chain(nics).filter_map(|(of, serial)| Some(SerialNumber { of, serial: serial.clone()? }));
+    let known =
+        server.chain(gpus).chain(nics).filter_map(|(of, serial)| Some(SerialNumber { of, serial: serial.clone()? }));
     known.dedup().collect()
 }

@@ -4,7 +4,7 @@ use itertools::Itertools;
 
 use crate::analysis::compare::figures;
 use crate::model::{
-    Action, Bundle, Direction, Figure, Finding, Node, Part, Request, Severity, Test, TrafficPath, Unit,
+    Action, Bundle, Direction, Figure, Finding, Node, Part, Request, RuleId, Severity, Test, TrafficPath, Unit,
 };
 use crate::rules::run::run_incomplete;
 use crate::rules::traffic::low_bandwidth;
@@ -64,7 +64,9 @@ fn unmet_demands(bundle: &Bundle, node: &Node) -> Vec<Finding> {
     let (mut found, _) = inspect_node(&Scope::new(&alone, 0));
     (alone.request.policy, alone.request.expect_gpus) = (None, None);
     let (anyway, _) = inspect_node(&Scope::new(&alone, 0));
-    found.retain(|it| it.rule != run_incomplete::RULE.id && !anyway.iter().any(|old| old.message == it.message));
+    // The inventory has been judged again already.
+    let is_a_demand = |it: &Finding| ![RuleId::RunIncomplete, RuleId::InventoryPolicy].contains(&it.rule);
+    found.retain(|it| is_a_demand(it) && !anyway.iter().any(|old| old.message == it.message));
     found
 }
 

@@ -24,6 +24,9 @@ fn a_cluster_and_its_fleet_give_each_node_its_own_result_serials_and_figures() {
     let speed = |row: &HashMap<String, String>| row["host read (GB/s)"].parse::<f64>().unwrap();
     for row in [&cluster[2], &fleet[1]] {
         assert!(row["GPU serials"].starts_with(&format!("gpu:0={serial} ")), "{row:?}");
+        assert!(
+            row["chassis serial"].ends_with(all["nodes"][2]["facts"]["system"][0]["chassis_serial"].as_str().unwrap())
+        );
         assert_eq!(row["driver"], all["nodes"][2]["facts"]["driver"][0]["version"]);
         assert!((speed(row) / speed(&cluster[0]) - 0.9).abs() < 0.02);
     }

@@ -52,6 +52,8 @@ fn new_demands_hold_for_a_summary() {
         ("floors.host.gbps = 5", "pass", &[][..]),
         ("floors.host.gbps = 100", "inconclusive", &["low-bandwidth"]),
         ("floors.host.share = 0.1", "inconclusive", &["run-incomplete"]),
+        ("floors.collective.all_reduce.gbps = 900", "inconclusive", &["low-bandwidth"]),
+        ("inventory.driver = '>=900'", "fail", &["inventory-policy"]),
         ("gpus.count = 8", "fail", &["gpu-count"]),
     ] {
         let report =

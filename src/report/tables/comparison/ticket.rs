@@ -4,8 +4,8 @@ use itertools::Itertools;
 
 use crate::analysis::compare::figures;
 use crate::model::stats::median;
-use crate::model::{Bundle, Figure, Node, Part, Shape, Ticket};
-use crate::report::tables::{Row, Table};
+use crate::model::{Bundle, Figure, Node, Shape, Ticket};
+use crate::report::tables::{Row, Table, inventory};
 
 /// The bundle's node, if it is a ticket.
 pub fn node(bundle: &Bundle) -> Option<(&Node, &Ticket)> {
@@ -13,26 +13,15 @@ pub fn node(bundle: &Bundle) -> Option<(&Node, &Ticket)> {
     Some((node, node.ticket.as_ref()?))
 }
 
+/// For the text report. The others show the inventory of any one node.
 pub fn all(bundle: &Bundle) -> Vec<Table> {
-    let Some((node, ticket)) = node(bundle) else { return Vec::new() };
-    let own = speeds("Figures", &figures::of_node(node));
-    [parts(node), own, speeds("Best figures with another node", &ticket.figures)].into_iter().flatten().collect()
+    node(bundle).and_then(|(node, _)| inventory::parts(node)).into_iter().chain(figures(bundle)).collect()
 }
 
-fn parts(node: &Node) -> Option<Table> {
-    let row = |part: String, cells: [Option<String>; 4]| {
-        Row::new(None, [part].into_iter().chain(cells.map(Option::unwrap_or_default)).collect_vec())
-    };
-    let gpus = node.facts.gpus.iter().map(|gpu| {
-        let bus_id = gpu.bus_id.map(|it| it.to_string());
-        row(Part::gpu(gpu.id).to_string(), [gpu.name.clone(), bus_id, gpu.serial.clone(), gpu.uuid.clone()])
-    });
-    let nics = node.facts.nics.iter().filter(|nic| nic.physical_function.is_none()).unique_by(|nic| &nic.name);
-    let nics = nics.sorted_by_key(|nic| nic.bus_id).map(|nic| {
-        let (kind, bus_id) = (Some(nic.kind.name().into()), nic.bus_id.map(|it| it.to_string()));
-        row(Part::Nic(nic.name.clone()).to_string(), [kind, bus_id, nic.serial.clone(), nic.guid.clone()])
-    });
-    Table::new("Parts", &["Part", "Model", "Bus id", "Serial number", "UUID"], gpus.chain(nics))
+pub fn figures(bundle: &Bundle) -> Vec<Table> {
+    let Some((node, ticket)) = node(bundle) else { return Vec::new() };
+    let own = speeds("Figures", &figures::of_node(node));
+    own.into_iter().chain(speeds("Best figures with another node", &ticket.figures)).collect()
 }
 
 fn speeds(title: &str, figures: &[Figure]) -> Option<Table> {
