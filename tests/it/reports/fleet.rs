@@ -125,7 +125,7 @@ fn the_speed_column_agrees_with_the_findings() {
     for name in ["a", "b", "c"] {
         folder.write(&format!("{name}.json"), on_host(crawling.clone(), name).to_string());
     }
-    let text = folder.run("fleet a.json b.json c.json").stdout;
+    let text = folder.run("fleet a.json b.json c.json --strict").stdout;
     assert!(row(&text, "a").starts_with("inconclusive a 1 2"), "{text}");
 }
 
