@@ -83,3 +83,17 @@ fn idle_links_and_unused_nvlinks_are_no_fault() {
         assert!(!["class=", "(of ", "down"].iter().any(|sign| svg.contains(sign)), "{svg}");
     }
 }
+
+#[test]
+fn the_page_tells_a_technician_where_the_part_is() {
+    let folder = probed("hgx-h100-8", "{ kind = 'pcie-link', width = 8, gpus = [2] }");
+    let bundle = folder.run("report b.json --format json").report();
+    let page = folder.run("report b.json --format html").stdout;
+    let table =
+        |title: &str| page.split_once(&format!("<h2>{title}<")).expect(title).1.split_once("</table>").unwrap().0;
+    for field in ["position", "part_number", "serial"] {
+        let cell = format!(">{}<", bundle.0["parts"]["gpu:2"][field].as_str().unwrap());
+        assert!(table("Suspect parts").contains(&cell) && table("Inventory").contains(&cell), "{cell}");
+    }
+    assert!(table("Inventory").contains(bundle.facts("system")[0]["chassis_serial"].as_str().unwrap()));
+}

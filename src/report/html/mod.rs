@@ -13,7 +13,7 @@ use askama::Template;
 use itertools::Itertools;
 
 use self::roster::{Entry, Roster};
-use super::tables::{self, Row, Table, evidence, gpu, rdma, trials};
+use super::tables::{self, Row, Table, evidence, gpu, inventory, rdma, trials};
 use super::topology;
 use crate::analysis::rdma::Wires;
 use crate::analysis::{Blame, Speed};
@@ -153,6 +153,7 @@ fn section<'a>(bundle: &Bundle, node: &'a Node, entry: &Entry) -> NodeSection<'a
         rdma::wires(&bundle.request, &Wires::of_node(&bundle.request, node)),
         evidence::counters(node),
         evidence::log_events(node),
+        inventory::parts(node).filter(|_| node.is_live()),
         evidence::gpus(node),
         rdma::adapters(node),
         evidence::software(node, &bundle.request),

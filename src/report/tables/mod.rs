@@ -55,11 +55,13 @@ pub fn suspects(bundle: &Bundle) -> Option<Table> {
         let ends = bundle.parts.iter().filter(|(end, _)| *end == part || part.has_end(end)).map(|(_, it)| it);
         let column = |of: fn(&Identity) -> Option<String>| ends.clone().filter_map(of).join(", ");
         let bus_ids = column(|it| Some(it.bus_id?.to_string()));
-        Row::new(None, [part.to_string(), bus_ids, column(|it| it.serial.clone()), column(|it| it.uuid.clone())])
+        let (position, part_number) = (column(|it| it.position.clone()), column(|it| it.part_number.clone()));
+        let (serial, uuid) = (column(|it| it.serial.clone()), column(|it| it.uuid.clone()));
+        Row::new(None, [part.to_string(), position, bus_ids, part_number, serial, uuid])
     };
     let rows = suspects.iter().chain(on_suspect_nodes).unique().map(row);
     let identified = rows.filter(|row| row.cells[1..].iter().any(|cell| !cell.is_empty()));
-    Table::new("Suspect parts", &["Part", "Bus id", "Serial number", "UUID"], identified)
+    Table::new("Suspect parts", &["Part", "Position", "Bus id", "Part number", "Serial number", "UUID"], identified)
 }
 
 pub fn checks(bundle: &Bundle) -> Option<Table> {

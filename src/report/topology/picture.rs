@@ -111,7 +111,7 @@ impl<'a> Picture<'a> {
         self.canvas.line(&format!("M{fork} {y}H{x}"), GREY, link_fault);
         if let Some(link) = self.state.link(branch) {
             let lift = if link_fault.is_some() { 8 } else { 5 };
-            self.canvas.label((x - width_of(&link) - 6, y - lift), &link, link_fault);
+            self.canvas.label((x.saturating_sub(width_of(&link) + 6), y - lift), &link, link_fault);
         }
         if branch.role == Role::Gpu {
             self.gpus.push((branch, y));
