@@ -79,6 +79,9 @@ pub struct Finding {
     /// The smallest set of parts that explains the finding.
     pub subjects: Vec<Part>,
     pub message: String,
+    /// The message's figure in a few words, for `--format line`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub brief: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub path: Option<TrafficPath>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -134,6 +137,11 @@ impl Finding {
     pub fn figure(mut self, path: TrafficPath, measured: f64, expected: Option<f64>, unit: Unit) -> Self {
         (self.path, self.measured, self.expected, self.unit) =
             (Some(path), Some(measured), expected, Some(unit.to_string()));
+        self
+    }
+
+    pub fn brief(mut self, words: impl Into<String>) -> Self {
+        self.brief = Some(words.into());
         self
     }
 

@@ -4,7 +4,7 @@ use itertools::Itertools;
 
 use super::{Rule, Scope};
 use crate::analysis::usable;
-use crate::model::{Action, Attempt, Call, Finding, Job, Part, Severity, Stage};
+use crate::model::{Action, Attempt, Call, Finding, Job, Outcome, Part, Severity, Stage};
 use crate::text::gpu_list;
 
 pub const AFTER_AN_ADAPTER_FAILED: &str = "Look in the kernel log for the adapter's driver, and reboot. If it returns, update the adapter's firmware or replace it.";
@@ -13,6 +13,11 @@ pub const AFTER_AN_ADAPTER_FAILED: &str = "Look in the kernel log for the adapte
 pub fn place(call: &Call) -> String {
     let parts = call.nics.iter().cloned().chain((!call.gpus.is_empty()).then(|| gpu_list(&call.gpus))).join(" and ");
     if parts.is_empty() { call.name.clone() } else { format!("{} on {parts}", call.name) }
+}
+
+/// A hang in a few words.
+pub fn stalled(waited_s: f64, call: &Call) -> String {
+    format!("hung for {waited_s:.0} s; in {}", call.name)
 }
 
 /// Names the worker that ended the attempt: `rank 2 (pid 41)`.
@@ -37,6 +42,10 @@ pub fn findings<'a>(
         };
         let parts = usable::blame(scope.node, attempt).into_iter().map(widen);
         let finding = rule.finding(Severity::Fail, message).about(parts).citing([evidence]);
+        let finding = match &attempt.outcome {
+            Outcome::Hung { call, waited_s } => finding.brief(stalled(*waited_s, call)),
+            _ => finding,
+        };
         let is_an_adapters = attempt.outcome.call().is_some_and(|call| !call.nics.is_empty() && call.gpus.is_empty());
         let finding = if is_an_adapters { finding.only_step(AFTER_AN_ADAPTER_FAILED) } else { finding };
         if usable::crashed_among_several(scope.node, attempt) {

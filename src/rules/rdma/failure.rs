@@ -10,8 +10,9 @@ use crate::rules::repair_steps::{CHECK_NETWORK, RESEAT_CARD};
 /// `what` names the transfers. The finding has a subject only if the configuration is at fault, and no adapter.
 pub fn finding(result: &RdmaResult, cause: Cause, what: &str) -> Finding {
     let error = result.failure.as_ref().map(|failure| failure.error.to_string()).unwrap_or_default();
-    let of =
-        |rule: &crate::rules::Rule, meaning: &str| rule.finding(Severity::Fail, format!("{what} {meaning}: {error}"));
+    let of = |rule: &crate::rules::Rule, meaning: &str| {
+        rule.finding(Severity::Fail, format!("{what} {meaning}: {error}")).brief(format!("transfers {meaning}"))
+    };
     let configured = |finding: Finding| finding.about([Part::Config]).action(Action::FixConfig);
     let own = |meaning| of(&rdma_error::RULE, meaning);
     let found = match cause {

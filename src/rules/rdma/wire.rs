@@ -118,11 +118,13 @@ fn describe(trouble: &Trouble, what: &str) -> Finding {
         Trouble::Failed(result, cause) => failure::finding(result, *cause, what),
         Trouble::Corrupt(corruption) => data_corruption::RULE
             .finding(Severity::Fail, format!("{what} delivered {}", data_corruption::in_words(corruption, "word")))
+            .brief(plural(corruption.wrong as usize, "wrong word"))
             .only_step(data_corruption::ON_THE_NETWORK),
         Trouble::Lossy { result, resent, packets } => {
             let counts = result.counter_rises.iter().map(|(name, rise)| format!("{name} +{rise}")).join(", ");
             let share = 100.0 * *resent as f64 / (*packets).max(1) as f64;
-            net_errors::RULE.finding(Severity::Warn, format!("{what} lost {share:.1}% of their packets: {counts}"))
+            let message = format!("{what} lost {share:.1}% of their packets: {counts}");
+            net_errors::RULE.finding(Severity::Warn, message).brief(format!("{share:.1}% of packets lost"))
         }
         Trouble::Slow { result, gbps, expected, twins, severity } => {
             let beside = twins.map(|twins| format!(", where like ports reach {}", rate(twins))).unwrap_or_default();
