@@ -154,6 +154,11 @@ impl<'a> Incident<'a> {
         self.dead.iter().map(|&gpu| Part::gpu(gpu)).chain(found).collect()
     }
 
+    /// Whether further reruns could only find a second fault.
+    pub fn has_its_culprit(&self) -> bool {
+        !self.dead.is_empty() || self.search().is_decided()
+    }
+
     pub fn search(&self) -> Search<'_> {
         // Bundles that hold reruns of pairs were searched by pairs.
         let by_omission =

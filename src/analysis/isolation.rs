@@ -75,6 +75,12 @@ impl Search<'_> {
         }
     }
 
+    /// Whether the search is over, or has convicted a part and has only to show that the others pass together.
+    pub fn is_decided(&self) -> bool {
+        let next = self.next();
+        next.is_empty() || !self.by_omission && !self.culprits().is_empty() && next == [self.rest()]
+    }
+
     /// Whether no smaller set passed, so that the fault is in what all GPUs share.
     pub fn fails_everywhere(&self) -> bool {
         self.next().is_empty() && !self.subsets.is_empty() && self.subsets.iter().all(|subset| !subset.passed)

@@ -25,6 +25,8 @@ pub struct Node {
 pub enum Ending {
     /// The plan had nothing more to do.
     Finished,
+    /// `--hook` left the rest of the plan out, since the node was known to need a reset or a repair.
+    Convicted,
     TimedOut,
     Interrupted,
     /// The run had not stopped: this bundle was saved along the way.

@@ -161,9 +161,14 @@ impl Request {
 
     /// A soak ends at the first wrong result, unless a policy may excuse that result.
     pub fn stops_at_a_wrong_result(&self) -> bool {
-        let mut excused =
+        !self.may_excuse(&[RuleId::DataCorruption, RuleId::ComputeError, RuleId::GpuMemoryError])
+    }
+
+    /// Whether the policy has a waiver or a severity for one of these rules.
+    pub fn may_excuse(&self, rules: &[RuleId]) -> bool {
+        let mut named =
             self.policy.iter().flat_map(|it| it.waivers.iter().map(|waiver| &waiver.rule).chain(it.severity.keys()));
-        !excused.any(|rule| [RuleId::DataCorruption, RuleId::ComputeError, RuleId::GpuMemoryError].contains(rule))
+        named.any(|rule| rules.contains(rule))
     }
 
     pub fn soaks_at_full_power(&self) -> bool {

@@ -9,12 +9,13 @@ use crate::analysis::paths::Reach;
 use crate::analysis::{Assessed, Incident, Symptom, suspects, sweep, unsupported, usable};
 use crate::model::{
     Attempt, CollectiveJob, GpuIndex, Job, Layout, Library, Method, NcclPath, NcclVersion, Node, Origin, Purpose,
-    Request, Stage, Sweep, SweepRequest, Test, TrafficPath,
+    Request, RuleId, Stage, Sweep, SweepRequest, Test, TrafficPath,
 };
 
+const NVLS_SETTING: &str = "NCCL_NVLS_ENABLE";
 /// These are tried one at a time, on the smallest set that fails.
 pub const SETTINGS_TO_TRY: [(&str, &str); 5] = [
-    ("NCCL_NVLS_ENABLE", "0"),
+    (NVLS_SETTING, "0"),
     ("NCCL_P2P_DISABLE", "1"),
     ("NCCL_SHM_DISABLE", "1"),
     ("NCCL_CUMEM_ENABLE", "0"),
@@ -169,8 +170,12 @@ fn look_into(incident: &Incident, request: &Request, node: &Node) -> Option<Roun
     };
     // Turning a transport off cannot make it faster.
     let may_help = |&&(name, _): &&(&str, &str)| incident.symptom != Symptom::Slow || !name.ends_with("_DISABLE");
-    let &(name, value) =
-        SETTINGS_TO_TRY.iter().filter(may_help).find(is_new).filter(|_| !search.culprits().is_empty())?;
+    // Settings only refine the advice, but for the one that tells a failure of NVLS, which a policy may excuse.
+    let is_wanted = |&&(name, _): &&(&str, &str)| {
+        !request.hook || name == NVLS_SETTING && request.may_excuse(&[RuleId::NvlsFailure])
+    };
+    let mut settings = SETTINGS_TO_TRY.iter().filter(may_help).filter(is_wanted);
+    let &(name, value) = settings.find(is_new).filter(|_| !search.culprits().is_empty())?;
     Some(vec![rerun(Purpose::Setting, search.smallest_failing().into(), BTreeMap::from([(name.into(), value.into())]))])
 }
 

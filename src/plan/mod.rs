@@ -5,6 +5,7 @@ pub mod cluster;
 mod collectives;
 mod copies;
 mod gpu;
+pub mod hook;
 pub mod inventory;
 pub(crate) mod offer;
 mod pairing;
@@ -83,11 +84,12 @@ pub fn next(bundle: &Bundle) -> Option<Round> {
     if let Some(round) = inventory::next(request, node) {
         return Some(round);
     }
-    if node.attempts.iter().any(|attempt| attempt.job == Job::Probe { moment: Moment::After }) {
+    // A hook probes before it ends early, and goes on if that probe clears the suspect.
+    if !request.hook && node.attempts.iter().any(is_last_probe) {
         return None;
     }
     let gpus = usable::gpus(request, node);
-    canaries(node, &gpus).or_else(|| traffic(bundle, node, &gpus)).or_else(|| last_probe(node))
+    canaries(node, &gpus).or_else(|| traffic(bundle, node, &gpus)).or_else(|| closing_probe(node))
 }
 
 fn traffic(bundle: &Bundle, node: &Node, gpus: &[GpuIndex]) -> Option<Round> {
@@ -120,6 +122,15 @@ pub fn canaries(node: &Node, usable: &[GpuIndex]) -> Option<Round> {
     let gpus = killed.flat_map(|attempt| attempt.job.gpus()).filter(|gpu| usable.contains(gpu)).unique();
     Some(gpus.map(|&gpu| Task::new(Purpose::Canary, copies::canary(gpu))).collect_vec())
         .filter(|round| !round.is_empty())
+}
+
+fn is_last_probe(attempt: &Attempt) -> bool {
+    attempt.job == Job::Probe { moment: Moment::After }
+}
+
+/// The last probe, unless it has just run.
+pub fn closing_probe(node: &Node) -> Option<Round> {
+    last_probe(node).filter(|_| !node.attempts.last().is_some_and(is_last_probe))
 }
 
 pub fn last_probe(node: &Node) -> Option<Round> {

@@ -65,7 +65,7 @@ fn conclusion(incident: &Incident, culprits: &[Part]) -> String {
             "; two GPUs cannot be told apart from each other or from their link".into()
         }
         _ if incident.subsets.is_empty() => String::new(),
-        _ if !search.next().is_empty() => {
+        _ if !search.is_decided() => {
             format!("; the search for the cause stopped early, with {smallest} GPUs as the smallest failing set")
         }
         [] if !search.seen_to_fail => others,

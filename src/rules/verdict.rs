@@ -18,6 +18,7 @@ pub fn conclude(bundle: &mut Bundle, mut findings: Vec<Finding>, checks: Vec<Che
     let only_node = bundle.nodes.first().filter(|_| bundle.nodes.len() == 1);
     findings.iter_mut().for_each(|finding| policy::apply(bundle, only_node, finding));
     findings.extend(policy::missed_checks(bundle, &checks).filter(|missed| !findings.contains(missed)));
+    super::run::early_end::complete(bundle, &mut findings, &checks);
     for warning in findings.iter_mut().filter(|it| bundle.request.strict && it.severity == Severity::Warn) {
         warning.severity = Severity::Fail;
     }

@@ -8,6 +8,7 @@ use super::{Alone, Exchange, News, Supervisor};
 use crate::analysis::sweep;
 use crate::model::{Bundle, Ending, Node, Outcome, RankDevice};
 use crate::plan::{self, Round};
+use crate::rules::run::early_end;
 
 /// Shows a run's progress, and keeps its bundle.
 pub trait Observer {
@@ -36,12 +37,18 @@ impl<O: Observer> Session<O> {
         Self { bundle, supervisor, observer, locks: None }
     }
 
-    /// Follows the plan to its end, or to the deadline.
+    /// Follows the plan to its end, or to the deadline. Under `--hook`, a fault that drains the node ends it too.
     pub fn examine(&mut self) -> Result<()> {
         // An older bundle of the same name must not outlive the start of this run.
         self.observer.save(&mut self.bundle)?;
         let ending = loop {
-            let Some(round) = plan::next(&self.bundle) else { break self.ending_of_last_round() };
+            let Some(mut round) = plan::next(&self.bundle) else { break self.ending_of_last_round() };
+            let Bundle { request, nodes, .. } = &self.bundle;
+            if plan::hook::can_be_left_out(request, &nodes[0], &round) && early_end::convicts(&self.bundle) {
+                // Counters and the kernel log may yet show the cause of what the traffic found.
+                let Some(probe) = plan::closing_probe(&nodes[0]) else { break Ending::Convicted };
+                round = probe;
+            }
             if let Some(ending) = self.supervisor.ending() {
                 break ending;
             }

@@ -11,6 +11,7 @@ mod figures;
 mod gpu;
 mod health;
 mod healthy;
+mod hook;
 mod layers;
 mod order;
 mod paths;

@@ -3,6 +3,7 @@
 use itertools::Itertools;
 use strum::IntoEnumIterator;
 
+use super::early_end;
 use super::run_incomplete::RULE;
 use crate::analysis::rdma::takes_traffic;
 use crate::analysis::{Analysis, Obstacle, Relevance, Speed, sweep, unsupported, usable};
@@ -24,7 +25,7 @@ pub fn inspect(scope: &Scope, findings: &mut Vec<Finding>) -> CheckOutcome {
         }
     }
     findings.extend(restricted(scope));
-    CheckOutcome::Unlisted
+    if ending == Ending::Convicted { early_end::describe(scope) } else { CheckOutcome::Unlisted }
 }
 
 fn incomplete(message: String) -> Finding {
@@ -36,7 +37,7 @@ fn ended_early(scope: &Scope, ending: Ending) -> Option<Finding> {
     let call = cut.and_then(|(_, attempt)| attempt.outcome.call());
     let during = call.map(|call| format!(" during {}", worker_failure::place(call))).unwrap_or_default();
     let finding = match ending {
-        Ending::Finished => return None,
+        Ending::Finished | Ending::Convicted => return None,
         Ending::TimedOut => incomplete(format!("--timeout ({} s) ran out{during}", scope.request.limits.timeout_s)),
         Ending::Interrupted => incomplete(format!("the run was interrupted{during}")).only_step("Run again."),
         Ending::Unfinished => incomplete("this bundle was saved while the run was still going".into())

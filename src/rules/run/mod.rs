@@ -1,4 +1,5 @@
 mod completeness;
+pub mod early_end;
 mod gpu_busy;
 pub mod host_busy;
 pub mod input_unread;
