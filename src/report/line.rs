@@ -8,7 +8,7 @@ use crate::text::{printable, rate};
 /// The newline is the eightieth.
 const MAX_BYTES: usize = 79;
 /// A text's first clause matters more than bus ids and further parts, up to this length.
-const FIGURE_BYTES: usize = 40;
+const FIGURE_BYTES: usize = 32;
 const ELLIPSIS: &str = "...";
 
 pub fn render(bundle: &Bundle) -> String {
@@ -39,7 +39,7 @@ fn describe(bundle: &Bundle, finding: &Finding, start: &str) -> String {
     }
     let figure = printable(&figure(finding));
     let inner = printable(&inner);
-    let needed = figure.find("; ").map_or(figure.len(), |clause| clause + ELLIPSIS.len()).min(FIGURE_BYTES);
+    let needed = figure.find("; ").unwrap_or(figure.len()).min(FIGURE_BYTES);
     let room = MAX_BYTES.saturating_sub(start.len() + ": ".len() + inner.len() + needed);
     let first_few = |shown: usize| {
         let more = (shown < parts.len()).then(|| format!(" +{}", parts.len() - shown)).unwrap_or_default();
@@ -103,11 +103,14 @@ fn keep_ends(name: &str, room: usize) -> String {
     format!("{}{ELLIPSIS}{}", &name[..head], &name[tail..])
 }
 
-/// Cuts between words where it can, since half a number is a wrong number.
+/// Cuts between clauses, or else between words, since half a number is a wrong number.
 fn cut(text: &str, max_bytes: usize) -> String {
     const LONGEST_WORD_BYTES: usize = 24;
     if text.len() <= max_bytes {
         return text.into();
+    }
+    if let Some(end) = text.match_indices("; ").map(|(end, _)| end).take_while(|&end| end <= max_bytes).last() {
+        return text[..end].into();
     }
     let end = text.floor_char_boundary(max_bytes - ELLIPSIS.len());
     let space = text.as_bytes()[..=end].iter().rposition(|&byte| byte == b' ');
@@ -160,7 +163,7 @@ mod tests {
         let node = "node:gke-production-a3-megagpu-8g-pool-1-5f2c9d7e-x7k2";
         assert_eq!(
             line(vec![slow(&format!("{node}/gpu:1"))], node),
-            "FAIL low-bandwidth node:...-pool-1-5f2c9d7e-x7k2: gpu:1 peer 35.5 of 88.7 GB/s"
+            "FAIL low-bandwidth node:...g-pool-1-5f2c9d7e-x7k2: gpu:1 peer 35.5 of 88.7 GB/s"
         );
     }
 
@@ -170,6 +173,7 @@ mod tests {
         let short = Finding { message: "it is gone".into(), ..lost.clone().brief("gone") };
         assert_eq!(line(vec![short], "driver"), "FAIL gpu-lost driver: it is gone");
         assert_eq!(line(vec![lost.clone().brief("gone")], "driver"), "FAIL gpu-lost driver: gone");
+        assert_eq!(line(vec![lost.clone().brief(format!("gone; {LONG}"))], "driver"), "FAIL gpu-lost driver: gone");
         let cut = "FAIL gpu-lost driver: a message that says a great deal before it comes to...";
         assert_eq!(line(vec![lost], "driver"), cut);
     }

@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 
-use super::{Rule, Scope, nccl};
+use super::{Rule, Scope, nccl, worker_failure};
 use crate::analysis::{Incident, Speed, Symptom};
 use crate::model::{
     Action, Attempt, Choice, CollectiveJob, DataType, Finding, NcclPath, Origin, Outcome, Part, Reduction, Severity,
@@ -27,6 +27,9 @@ pub fn finding(incident: &Incident, scope: &Scope, rule: &Rule, severity: Severi
     let attempts = std::iter::once(incident.index).chain(incident.reruns().map(|(index, _)| index));
     let evidence = attempts.map(|index| scope.cite(&Origin::Attempt(index)));
     let mut finding = rule.finding(severity, message).about(culprits).citing(evidence);
+    if matches!(incident.symptom, Symptom::Hang | Symptom::Crash) {
+        finding = worker_failure::with_brief(finding, &incident.attempt.outcome);
+    }
     finding.details = attempt_lines(incident);
     let is_everywhere = incident.search().fails_everywhere();
     let finding = match incident.job.path {

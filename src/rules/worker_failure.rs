@@ -15,9 +15,13 @@ pub fn place(call: &Call) -> String {
     if parts.is_empty() { call.name.clone() } else { format!("{} on {parts}", call.name) }
 }
 
-/// A hang in a few words.
-pub fn stalled(waited_s: f64, call: &Call) -> String {
-    format!("hung for {waited_s:.0} s; in {}", call.name)
+/// Gives the finding on a hang or a crash its short form.
+pub fn with_brief(finding: Finding, outcome: &Outcome) -> Finding {
+    match outcome {
+        Outcome::Hung { call, waited_s } => finding.brief(format!("hung for {waited_s:.0} s; in {}", call.name)),
+        Outcome::Crashed { call, how } => finding.brief(format!("{how}; in {}", call.name)),
+        _ => finding,
+    }
 }
 
 /// Names the worker that ended the attempt: `rank 2 (pid 41)`.
@@ -42,10 +46,7 @@ pub fn findings<'a>(
         };
         let parts = usable::blame(scope.node, attempt).into_iter().map(widen);
         let finding = rule.finding(Severity::Fail, message).about(parts).citing([evidence]);
-        let finding = match &attempt.outcome {
-            Outcome::Hung { call, waited_s } => finding.brief(stalled(*waited_s, call)),
-            _ => finding,
-        };
+        let finding = with_brief(finding, &attempt.outcome);
         let is_an_adapters = attempt.outcome.call().is_some_and(|call| !call.nics.is_empty() && call.gpus.is_empty());
         let finding = if is_an_adapters { finding.only_step(AFTER_AN_ADAPTER_FAILED) } else { finding };
         if usable::crashed_among_several(scope.node, attempt) {

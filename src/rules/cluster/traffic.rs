@@ -20,7 +20,7 @@ use crate::rules::repair_steps::CHECK_NETWORK;
 use crate::rules::rule::worst;
 use crate::rules::run::worker_crash;
 use crate::rules::traffic::{data_corruption, high_latency, low_bandwidth};
-use crate::rules::{CheckOutcome, by_id, incident};
+use crate::rules::{CheckOutcome, by_id, incident, worker_failure};
 use crate::text::{rate_range, some_of};
 
 const MAX_CITED: usize = 16;
@@ -108,6 +108,7 @@ fn corrupt(blame: &Blame, case: &Case, trial: &Trial) -> Finding {
     let seen_by = wrong.flat_map(|it| it.endpoints).filter_map(|endpoint| endpoint.node).unique();
     data_corruption::RULE
         .finding(Severity::Fail, format!("collectives {} gave wrong data", case.place))
+        .brief("collectives gave wrong data")
         .detail(format!("wrong elements arrived on {}", some_of(seen_by)))
         .only_step(data_corruption::ON_THE_NETWORK)
 }
@@ -134,7 +135,9 @@ fn slow(blame: &Blame, case: &Case, trial: &Trial, shortfall: &Slowness) -> Opti
             found.figure(TrafficPath::Net, *measured, Some(*expected), Unit::Gbps)
         }
         Aspect::Latency => found.figure(TrafficPath::Net, measured * 1e3, Some(expected * 1e3), Unit::Ns),
-        Aspect::Loss => Finding { path: Some(TrafficPath::Net), ..found },
+        Aspect::Loss => {
+            Finding { path: Some(TrafficPath::Net), ..found.brief(format!("{measured} packets sent again")) }
+        }
     };
     let over_nvlink = trial.by_member.iter().all(|sent| sent.transport.is_all_nvlink());
     let step = if over_nvlink { "Check the rack's NVLink switches and their error counters." } else { CHECK_NETWORK };
@@ -167,6 +170,7 @@ fn broken(blame: &Blame, case: &Case, trial: &Trial) -> Option<Finding> {
         let step =
             "Check that NCCL_SOCKET_IFNAME names a network that all nodes share, and that no firewall blocks it.";
         let found = rule.finding(Severity::Fail, message).only_step(CHECK_NETWORK).first_step(step);
+        let found = worker_failure::with_brief(found, &sent.outcome);
         // Resetting GPUs does nothing for the network.
         return Some(if case.subjects == [Part::Fabric] { found.action(Action::Retry) } else { found });
     };

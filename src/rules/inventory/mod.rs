@@ -59,6 +59,7 @@ fn differences(scope: &Scope, item: &Item, site: &str) -> Vec<Finding> {
     let of_value = |value: &String| {
         let message = format!("{} is {value}, and {site} orders {}", item.name, item.ordered);
         let found = RULE.finding(Severity::Fail, message).action(item.action).only_step(&item.remedy);
+        let found = found.brief(format!("{value}, not {}", item.ordered));
         on_parts(scope, found, wrong.clone().filter(|reading| reading.value.as_ref() == Some(value)))
     };
     wrong.clone().filter_map(|reading| reading.value.as_ref()).unique().map(of_value).collect()

@@ -19,7 +19,6 @@ fn inspect(scope: &Scope, findings: &mut Vec<Finding>) -> CheckOutcome {
         let after = if incident.is_in_teardown() { ", after the collectives had finished," } else { "" };
         let what = format!("no progress for {waited_s:.0} s in {}{after}", call.name);
         let mut finding = incident::finding(&incident, scope, &RULE, Severity::Fail, &what);
-        finding = finding.brief(worker_failure::stalled(*waited_s, call));
         if finding.rule == RULE.id && finding.action == RULE.action {
             finding.next_steps.truncate(1);
             finding.next_steps.extend(LIVE_STEPS.map(String::from));
@@ -32,7 +31,7 @@ fn inspect(scope: &Scope, findings: &mut Vec<Finding>) -> CheckOutcome {
             let message =
                 format!("no progress for {waited_s:.0} s in {}, only in the soak", worker_failure::place(call));
             let finding = RULE.finding(Severity::Fail, message).about(usable::blame(scope.node, attempt));
-            let finding = finding.brief(worker_failure::stalled(*waited_s, call));
+            let finding = worker_failure::with_brief(finding, &attempt.outcome);
             findings.push(finding.only_step(LIVE_STEPS[1]).first_step(LIVE_STEPS[0]).citing([evidence]));
         } else if call.is_nccl() && !attempt.broke() {
             let who = worker_failure::who(attempt);

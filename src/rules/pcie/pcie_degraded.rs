@@ -26,7 +26,7 @@ pub static RULE: Rule = Rule {
 
 fn run(scope: &Scope, findings: &mut Vec<Finding>) -> CheckOutcome {
     let gpus = gpu_ids(scope).into_iter().filter(|&id| !GpuModel::at(scope.facts, id).on_c2c);
-    let (mut hits, mut seen, mut all_loaded) = (Vec::new(), Vec::new(), true);
+    let (mut hits, mut briefs, mut seen, mut all_loaded) = (Vec::new(), Vec::new(), Vec::new(), true);
     for id in gpus {
         let unknown = Gpu { id, ..Gpu::default() };
         let gpu = scope.facts.gpu(id).map_or(&unknown, |gpu| gpu);
@@ -38,10 +38,16 @@ fn run(scope: &Scope, findings: &mut Vec<Finding>) -> CheckOutcome {
         }
         let above =
             gpu.bus_id.iter().flat_map(|&bus_id| links_above(scope.facts, bus_id).into_iter().skip(1).flatten());
-        let faults = own.into_iter().chain(above).filter_map(|link| shortfall(&link, data_centre));
-        hits.extend(faults.map(|(severity, what, origin)| Hit { gpu: id, severity, what, origin }));
+        for link in own.into_iter().chain(above) {
+            let Some((severity, what, origin)) = shortfall(&link, data_centre) else { continue };
+            briefs.extend(scope.judges(id).then(|| (severity, brief(&link))));
+            hits.push(Hit { gpu: id, severity, what, origin });
+        }
     }
-    findings.extend(findings_from(scope, &RULE, hits));
+    findings.extend(findings_from(scope, &RULE, hits).into_iter().map(|finding| {
+        let quoted = briefs.iter().find(|(severity, _)| *severity == finding.severity);
+        Finding { brief: quoted.and_then(|(_, brief)| brief.clone()), ..finding }
+    }));
     findings.extend(network_adapters(scope));
     let links = seen.iter().map(|link| if all_loaded { link.to_string() } else { format!("x{}", link.width) });
     match (links.unique().join(", "), all_loaded) {
@@ -62,6 +68,15 @@ fn shortfall<'a>(link: &Link<'a>, data_centre: bool) -> Option<(Severity, String
     link.is_slow().then(|| (Warn, format!("{name} runs at {now}, where {allows} {}", link.ceiling), origin))
 }
 
+fn brief(link: &Link) -> Option<String> {
+    let ((now, _), ceiling) = (link.present()?, link.ceiling);
+    let name = if link.switch.is_some() { "uplink" } else { "link" };
+    Some(match link.is_narrow() {
+        true => format!("{name} is x{}, not x{}", now.width, ceiling.width),
+        false => format!("{name} is PCIe {}, not {}", now.generation, ceiling.generation),
+    })
+}
+
 /// Those that carry data. Pasted `lspci` gives adapters no names, so there they go by their address.
 fn network_adapters(scope: &Scope) -> Vec<Finding> {
     let ports = data_ports(scope.facts).into_iter().filter(|nic| nic.up == Some(true));
@@ -71,9 +86,8 @@ fn network_adapters(scope: &Scope) -> Vec<Finding> {
     let finding = |(bus_id, name): (BusId, String)| {
         let link = links_above(scope.facts, bus_id).into_iter().next()??;
         let (severity, what, origin) = shortfall(&link, false)?;
-        Some(
-            RULE.finding(severity, format!("NIC {name}: {what}")).about([Part::Nic(name)]).citing([scope.cite(origin)]),
-        )
+        let finding = Finding { brief: brief(&link), ..RULE.finding(severity, format!("NIC {name}: {what}")) };
+        Some(finding.about([Part::Nic(name)]).citing([scope.cite(origin)]))
     };
     let adapters = named.chain(pasted.map(|device| (device.bus_id, device.bus_id.to_string())));
     adapters.unique_by(|&(bus_id, _)| BusId { function: 0, ..bus_id }).filter_map(finding).collect()

@@ -11,7 +11,7 @@ use crate::rules::repair_steps::{CHECK_NETWORK, RESEAT_CARD};
 pub fn finding(result: &RdmaResult, cause: Cause, what: &str) -> Finding {
     let error = result.failure.as_ref().map(|failure| failure.error.to_string()).unwrap_or_default();
     let of = |rule: &crate::rules::Rule, meaning: &str| {
-        rule.finding(Severity::Fail, format!("{what} {meaning}: {error}")).brief(format!("transfers {meaning}"))
+        rule.finding(Severity::Fail, format!("{what} {meaning}: {error}")).brief(meaning)
     };
     let configured = |finding: Finding| finding.about([Part::Config]).action(Action::FixConfig);
     let own = |meaning| of(&rdma_error::RULE, meaning);

@@ -56,9 +56,14 @@ fn of_groups(scope: &Scope, all: &[&Measurement], first: &Measurement) -> Vec<Fi
         let among = if calls > 1 { format!("in {calls} calls, ") } else { String::new() };
         format!("{among}{} of {bytes} bytes gave {}", it.label, describe(it, "element").unwrap_or_default())
     };
+    let brief =
+        |it: &Measurement| format!("{}; in {}", plural(it.wrong.unwrap_or(0) as usize, "wrong element"), it.label);
     let traced = |incident: Incident| {
         let wrong = all.iter().find(|it| it.wrong.is_some() && it.origin == Origin::Attempt(incident.index))?;
-        Some(incident::finding(&incident, scope, &RULE, Severity::Fail, &format!("{},", what(wrong))))
+        Some(
+            incident::finding(&incident, scope, &RULE, Severity::Fail, &format!("{},", what(wrong)))
+                .brief(brief(wrong)),
+        )
     };
     let untraced = || {
         let mut logs = scope.facts.transports.iter().filter(|it| it.origin == first.origin);
@@ -71,6 +76,7 @@ fn of_groups(scope: &Scope, all: &[&Measurement], first: &Measurement) -> Vec<Fi
         message.extend(choice.filter(|_| in_the_soak).map(|choice| format!(" ({choice})")));
         message.extend(in_the_soak.then_some(", only in the soak"));
         RULE.finding(Severity::Fail, message)
+            .brief(brief(first))
             .about(in_the_soak.then_some(Part::Fabric))
             .citing([scope.cite(&first.origin)])
     };
@@ -85,7 +91,8 @@ fn of_pairs(scope: &Scope, kind: TestKind, all: &[&Measurement]) -> Option<Findi
     let counts = format!("{} of {} {}", wrong.len(), all.clone().count(), kind.noun());
     let when = if wrong.iter().all(|it| it.conditions.at_full_power) { ", only at full power" } else { "" };
     let message = format!("{counts} delivered wrong bytes{when}; {}: {}", first.label, describe(first, "word")?);
-    let finding = RULE.finding(Severity::Fail, message).about(suspects::of_wrong_data(all));
+    let finding =
+        RULE.finding(Severity::Fail, message).brief(format!("{counts} wrong")).about(suspects::of_wrong_data(all));
     let finding = if kind == TestKind::Rdma { finding.only_step(ON_THE_NETWORK) } else { finding };
     Some(finding.citing(wrong.iter().map(|it| scope.cite(&it.origin)).dedup().take(8)))
 }
