@@ -6,7 +6,8 @@ use anyhow::{Result, ensure};
 
 use super::flags::JudgeFlags;
 use crate::analysis::compare::{self, DEFAULT_TOLERANCE_PERCENT};
-use crate::model::{Bundle, Status};
+use crate::analysis::counters::{Periods, as_previous};
+use crate::model::{Bundle, Previous, Sourced, Status};
 use crate::{parse, rules};
 
 #[derive(clap::Args, Default)]
@@ -43,11 +44,40 @@ fn percent(text: &str) -> Result<f64, String> {
     }
 }
 
+/// The counters of a baseline's nodes, by name.
+#[derive(Default)]
+pub struct Earlier(Vec<(String, Sourced<Previous>)>);
+
+impl Earlier {
+    /// Only a run that came first can show what happened since.
+    fn of(old: &Bundle, new: &Bundle, file: &str) -> Self {
+        let is_itself = old.time == new.time && old.duration_s() == new.duration_s();
+        let nodes = old.nodes.iter().filter(|node| node.is_live() && old.time <= new.time && !is_itself);
+        Self(nodes.map(|node| (node.name.clone(), as_previous(old, node, file, true))).collect())
+    }
+
+    /// A container has a new name each time, so a lone node is tried under any. The boot id then decides.
+    pub fn give_to(&self, bundle: &mut Bundle) {
+        let is_alone = self.0.len() == 1 && bundle.nodes.len() == 1;
+        for node in bundle.nodes.iter_mut().filter(|node| node.is_live() && node.summary.is_none()) {
+            node.facts.previous.retain(|previous| !previous.is_baseline);
+            let own = self.0.iter().find(|(name, _)| is_alone || *name == node.name);
+            node.facts.previous.extend(own.map(|(_, previous)| previous.clone()));
+        }
+    }
+}
+
+/// Whether any node's findings rest on the counters of a baseline.
+fn compares_counters(bundle: &Bundle) -> bool {
+    bundle.nodes.iter().any(|node| Periods::new(node, bundle.time).earlier().iter().any(|it| it.is_baseline))
+}
+
 impl BaselineFlags {
-    /// Puts the baseline in the bundle, where judging finds it. True if that changed the bundle.
-    pub fn attach(&self, bundle: &mut Bundle) -> Result<bool> {
+    /// Puts the baseline in the bundle, where judging finds it.
+    pub fn attach(&self, bundle: &mut Bundle) -> Result<Earlier> {
+        let mut earlier = Earlier::default();
         if let Some(path) = &self.baseline {
-            ensure!(bundle.fleet.is_none(), "a fleet's report cannot have a baseline");
+            ensure!(!bundle.is_of_other_bundles(), "a fleet's report or a history cannot have a baseline");
             let old = load_run(path)?;
             ensure!(
                 bundle.simulated || !old.simulated,
@@ -55,25 +85,31 @@ impl BaselineFlags {
                 path.display()
             );
             let file = path.display().to_string();
+            earlier = Earlier::of(&old, bundle, &file);
+            earlier.give_to(bundle);
             bundle.baseline = Some(compare::baseline::from_bundle(&old, file, self.tolerance.percent()));
         } else if let Some(percent) = self.tolerance.given {
             ensure!(bundle.baseline.is_some(), "--tolerance needs a baseline to compare with: give --baseline");
             bundle.baseline.iter_mut().for_each(|baseline| baseline.tolerance_percent = percent);
         }
-        Ok(self.baseline.is_some() || self.tolerance.given.is_some())
+        Ok(earlier)
     }
 
     /// Judges a stored bundle again if that was asked for, or if a flag asks something new of it.
     pub fn revise(&self, bundle: &mut Bundle, judge: &JudgeFlags, rejudge: bool) -> Result<()> {
-        let compared = self.attach(bundle)?;
+        let compared_counters = compares_counters(bundle);
+        self.attach(bundle)?;
         if rejudge || judge.any_given() {
             ensure!(
-                bundle.fleet.is_none() || !judge.any_given(),
-                "a fleet's report does not hold its nodes' evidence: give the judging flags to `fabcheck fleet`"
+                !bundle.is_of_other_bundles() || !judge.any_given(),
+                "a fleet's report or a history does not hold its nodes' evidence: give the judging flags to `fabcheck {}`",
+                bundle.command
             );
             judge.apply(&mut bundle.request)?;
             rules::judge(bundle);
-        } else if compared {
+        } else if self.baseline.is_some() && (compared_counters || compares_counters(bundle)) {
+            rules::judge(bundle);
+        } else if self.baseline.is_some() || self.tolerance.given.is_some() {
             let (mut findings, mut checks) = (bundle.findings.clone(), bundle.checks.clone());
             rules::comparison::inspect(bundle, &mut findings, &mut checks);
             rules::conclude(bundle, findings, checks);

@@ -61,11 +61,13 @@ pub fn run(mut args: Args) -> Result<Exit> {
     }
     for stored in paste.bundles() {
         ensure!(
-            stored.fleet.is_none() || !args.judge.any_given(),
-            "a fleet's report does not hold its nodes' evidence: give the judging flags to `fabcheck fleet`"
+            !stored.is_of_other_bundles() || !args.judge.any_given(),
+            "a fleet's report or a history does not hold its nodes' evidence: give the judging flags to `fabcheck {}`",
+            stored.command
         );
         // As with `report`, the stored verdict stands unless a flag asks for more. A pass needs evidence, though.
-        let is_baseless = stored.verdict.status == Status::Pass && stored.nodes.is_empty() && stored.fleet.is_none();
+        let is_baseless =
+            stored.verdict.status == Status::Pass && stored.nodes.is_empty() && !stored.is_of_other_bundles();
         if args.judge.any_given() || is_baseless {
             demands.apply(&mut stored.request);
             rules::judge(stored);

@@ -11,6 +11,14 @@ use tempfile::NamedTempFile;
 
 use super::watchdog;
 
+pub const TEMPORARY_PREFIX: &str = ".fabcheck-";
+
+/// A host's name as one visible part of a path.
+pub fn file_name_of(host: &str) -> String {
+    let is_plain = |(at, c): (usize, char)| c.is_ascii_alphanumeric() || "-_".contains(c) || c == '.' && at > 0;
+    host.char_indices().map(|it| if is_plain(it) { it.1 } else { '_' }).collect()
+}
+
 /// It writes a byte, since a full disk still takes an empty file.
 pub fn check_writable(path: &Path) -> Result<()> {
     write_beside(path, b"\n", |_| Ok(()))
@@ -73,7 +81,7 @@ fn temporary(path: &Path, old: Option<Metadata>, bytes: &[u8]) -> io::Result<Nam
     let mode = own.map_or(0o666, |old| old.mode() & 0o666);
     // Opened and written by hand, or errors would name the temporary file.
     let create = |path: &Path| File::options().write(true).create_new(true).mode(mode).open(path);
-    let mut file = tempfile::Builder::new().prefix(".fabcheck-").make_in(folder, create)?;
+    let mut file = tempfile::Builder::new().prefix(TEMPORARY_PREFIX).make_in(folder, create)?;
     file.as_file_mut().write_all(bytes)?;
     Ok(file)
 }

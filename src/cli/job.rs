@@ -83,7 +83,9 @@ impl LaunchedTask {
         } else {
             // The files of --out are rank 0's to write.
             let output = OutputFlags { redact: live.output.redact, ..OutputFlags::default() }.open()?;
-            self.follow(live::start(self.command.clone(), request, output, live.hook)?, join_by)
+            let mut session = live::start(self.command.clone(), request, output, live.hook)?;
+            live.open_records(&mut session)?;
+            self.follow(session, join_by)
         }
     }
 
@@ -103,6 +105,7 @@ impl LaunchedTask {
         // Hanging up now would look like a death, and lose the last words.
         let _connection = member.into_mailbox();
         session.end_workers();
+        live::record_own_node(&mut session);
         let (bundle, server) = leader.join().map_err(|_| anyhow!("the thread that leads the job failed"))?;
         let exit = parting.and_then(|_| self.report(session, bundle));
         // Only now, since a launcher kills the job at the first task that exits with a failure.
@@ -130,6 +133,7 @@ impl LaunchedTask {
             Ok(client) => {
                 let parting = Member::new(&mut session, &self.launch, client).serve();
                 session.end_workers();
+                live::record_own_node(&mut session);
                 match parting? {
                     Parting::Dismissed(code) => return Ok(exit_of(code)),
                     Parting::Alone(why) => why,
@@ -146,6 +150,7 @@ impl LaunchedTask {
             session.examine()?;
             session.end_workers();
         }
+        live::record_own_node(&mut session);
         let Session { mut bundle, observer: Console { mut output, hook, .. }, .. } = session;
         tracing::warn!("{} ends alone, since {}", printable(&bundle.host), printable(&why));
         bundle.cluster = Some(Cluster { cut_short: Some(why), ..Cluster::default() });

@@ -8,9 +8,10 @@ use anyhow::{Context, Result};
 use indicatif::ProgressBar;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
-use super::baseline::BaselineFlags;
+use super::baseline::{BaselineFlags, Earlier};
 use super::flags::{JudgeFlags, seconds};
 use super::output::{Output, OutputFlags, complain};
+use super::record::Records;
 use super::sweep_output::SweepOutput;
 use super::{Exit, drop_in, redaction, watchdog};
 use crate::model::{Action, Bundle, Command, Gpu, Limits, RankDevice, Request, Stage, Status};
@@ -34,6 +35,9 @@ pub struct LiveFlags {
     /// For prologs: end once the culprit is known, and exit 1 only if the node needs a reset or a repair
     #[arg(long)]
     pub hook: bool,
+    /// Save the bundle in this folder, and judge the errors since this host's previous record there
+    #[arg(long, value_name = "DIR")]
+    record: Option<PathBuf>,
     /// Exit within 2 s of this, whatever hangs [default: 15m plus any soak or join; probe: 3m]
     #[arg(long, value_name = "T", value_parser = positive_seconds, help_heading = "Time limits")]
     pub timeout: Option<f64>,
@@ -82,13 +86,27 @@ impl LiveFlags {
     /// `keep` asks for a bundle under the default name, unless `--out` names one.
     pub fn start(&self, command: Command, request: Request, keep: bool) -> Result<Session> {
         let output = if self.hook { self.output.open_unchecked() } else { self.output.open() }?;
+        let is_cluster = command == Command::Cluster;
         let mut session = start(command, request, output, self.hook)?;
-        watchdog::reading("the baseline", || self.baseline.attach(&mut session.bundle))?;
+        session.observer.baseline = watchdog::reading("the baseline", || self.baseline.attach(&mut session.bundle))?;
+        self.open_records(&mut session)?;
         session.observer.sweep_json = self.sweep_json.clone();
-        if keep {
+        if keep && (self.record.is_none() || is_cluster) {
             session.observer.output.name_default_bundle(&session.bundle);
         }
         Ok(session)
+    }
+
+    /// The previous records are read now, since one that is saved during this run holds later counters than its first.
+    pub fn open_records(&self, session: &mut Session) -> Result<()> {
+        let Some(root) = &self.record else { return Ok(()) };
+        let records = Records::new(root, &session.bundle.host);
+        if !self.hook {
+            records.check()?;
+        }
+        session.bundle.nodes[0].facts.previous.extend(watchdog::reading("the records", || records.previous()));
+        session.observer.records = Some(records);
+        Ok(())
     }
 
     /// The whole of a command that examines this node alone.
@@ -121,6 +139,8 @@ pub type Session = supervise::Session<Console>;
 pub struct Console {
     pub output: Output,
     pub hook: bool,
+    baseline: Earlier,
+    records: Option<Records>,
     sweep_json: Option<PathBuf>,
     sweep: Option<SweepOutput>,
     progress: ProgressBar,
@@ -128,6 +148,13 @@ pub struct Console {
 }
 
 impl Console {
+    /// Saves one node's judged bundle, once. A failure to do so leaves the verdict and its exit code as they are.
+    fn record(&mut self, bundle: &Bundle) {
+        let Some(records) = self.records.take() else { return };
+        watchdog::would_exit(if self.hook { exit_of_hook(bundle) } else { bundle.verdict.status.into() });
+        self.output.record = records.save(bundle).inspect_err(complain).ok();
+    }
+
     fn show_progress(&mut self, progress: &str) {
         if !self.progress.is_hidden() {
             self.progress.set_message(progress.to_owned());
@@ -195,18 +222,30 @@ pub fn start(command: Command, request: Request, output: Output, hook: bool) -> 
     // It draws only on a terminal, and would tear log lines.
     let progress =
         if tracing::enabled!(tracing::Level::DEBUG) { ProgressBar::hidden() } else { ProgressBar::new_spinner() };
-    Ok(Session::new(
-        super::new_bundle(command, request),
-        supervisor,
-        Console { output, hook, sweep_json: None, sweep: None, progress, last_progress_line: started },
-    ))
+    let (baseline, records, sweep_json, sweep) = Default::default();
+    let console = Console { output, hook, baseline, records, sweep_json, sweep, progress, last_progress_line: started };
+    Ok(Session::new(super::new_bundle(command, request), supervisor, console))
+}
+
+/// A task of a job records its own node. What ran across the nodes is in rank 0's bundle.
+pub fn record_own_node(session: &mut Session) {
+    if session.observer.records.is_some() {
+        let mut own = session.bundle.clone();
+        rules::judge(&mut own);
+        session.observer.record(&own);
+        session.observer.output.record = None;
+    }
 }
 
 /// Judges the run, and writes its result.
 pub fn finish(mut session: Session) -> Result<Exit> {
     session.end_workers();
-    let Session { mut bundle, observer: Console { output, hook, sweep, .. }, .. } = session;
+    let Session { mut bundle, mut observer, .. } = session;
+    // A cluster's other nodes have arrived only now.
+    observer.baseline.give_to(&mut bundle);
     rules::judge(&mut bundle);
+    observer.record(&bundle);
+    let Console { output, hook, sweep, .. } = observer;
     let written = sweep.map_or(Ok(()), |sweep| sweep.finish(&bundle));
     if hook {
         return Ok(finish_hook(&bundle, output, |output| output.finish(&bundle).map(drop)));
@@ -219,9 +258,13 @@ pub fn finish(mut session: Session) -> Result<Exit> {
     written.map(|()| if stands_in { drop_in::exit(&bundle) } else { exit })
 }
 
+fn exit_of_hook(bundle: &Bundle) -> Exit {
+    if bundle.verdict.action >= Action::Reset { Exit::Fault } else { Exit::Fine }
+}
+
 /// Any exit code but 0 drains the node, and a full disk is no reason to.
 pub fn finish_hook(bundle: &Bundle, mut output: Output, write: impl FnOnce(Output) -> Result<()>) -> Exit {
-    let exit = if bundle.verdict.action >= Action::Reset { Exit::Fault } else { Exit::Fine };
+    let exit = exit_of_hook(bundle);
     if exit == Exit::Fine {
         output.keep_no_bundle();
     }

@@ -1,6 +1,7 @@
 //! One file for each command: arguments in, exit code out.
 
 mod baseline;
+mod bundles;
 mod cluster;
 mod completions;
 mod diff;
@@ -11,6 +12,7 @@ mod files;
 mod flags;
 mod fleet;
 mod gpu;
+mod history;
 mod job;
 mod live;
 mod man;
@@ -21,6 +23,7 @@ mod policy;
 mod probe;
 mod rank_zero;
 mod rdma;
+mod record;
 mod redaction;
 mod report;
 mod rules;
@@ -69,6 +72,7 @@ enum Subcommand {
     Report(report::Args),
     Diff(diff::Args),
     Fleet(fleet::Args),
+    History(history::Args),
     Rules(rules::Args),
     Policy(policy::Args),
     Schema(schema::Args),
@@ -145,6 +149,7 @@ fn dispatch(command: Subcommand) -> Result<Exit> {
         Subcommand::Report(args) => report::run(args),
         Subcommand::Diff(args) => diff::run(args),
         Subcommand::Fleet(args) => fleet::run(args),
+        Subcommand::History(args) => history::run(args),
         Subcommand::Rules(args) => rules::run(args),
         Subcommand::Policy(args) => policy::run(args),
         Subcommand::Schema(args) => schema::run(args),

@@ -34,6 +34,8 @@ pub struct Output {
     pub format: Format,
     /// A sweep's title and rows were printed while it ran.
     pub has_printed_rows: bool,
+    /// Where `--record` has saved the bundle.
+    pub record: Option<PathBuf>,
     files: Vec<(PathBuf, Format)>,
     /// The default bundle's name, less its extension, until a free one has been taken.
     default_stem: Option<String>,
@@ -64,6 +66,7 @@ impl OutputFlags {
         Ok(Output {
             format: self.format,
             has_printed_rows: false,
+            record: None,
             files,
             default_stem: None,
             made_default: false,
@@ -82,8 +85,7 @@ impl Output {
     }
 
     pub fn name_default_bundle(&mut self, bundle: &Bundle) {
-        let host =
-            redaction::text(&bundle.host).replace(|c: char| !c.is_ascii_alphanumeric() && !".-_".contains(c), "_");
+        let host = files::file_name_of(&redaction::text(&bundle.host));
         self.default_stem =
             self.bundle_path().is_none().then(|| format!("fabcheck-{host}-{}", bundle.time.strftime("%Y%m%dT%H%M%SZ")));
     }
@@ -138,6 +140,7 @@ impl Output {
         let saved = if self.keeps_a_bundle() { self.write_bundle(bundle) } else { Ok(()) };
         let saved_as = self.bundle_path().filter(|_| saved.is_ok()).map(|path| path.display().to_string());
         let saved_as = saved_as.map(|path| if self.made_default { path } else { redaction::text(&path) });
+        let saved_as = saved_as.or_else(|| Some(redaction::text(&self.record.as_ref()?.display().to_string())));
         let render = |format| report::render(bundle, format, saved_as.as_deref());
         let others = self.files.iter().filter(|(_, format)| *format != Format::Json);
         let written = others.map(|(path, format)| write_atomically(path, render(*format).as_bytes())).collect_vec();

@@ -22,6 +22,7 @@ pub enum Command {
     Explain,
     Diff,
     Fleet,
+    History,
     /// A command of a later release.
     #[strum(default)]
     Other(String),
@@ -57,6 +58,9 @@ pub struct Bundle {
     /// Set by `fleet`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub fleet: Option<Fleet>,
+    /// Set by `history`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub history: Option<History>,
     /// Set if identifiers were replaced by pseudonyms.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub redacted: Option<Redaction>,
@@ -75,6 +79,11 @@ impl Bundle {
     /// Whether a finding must name the node that a part is on.
     pub fn spans_nodes(&self) -> bool {
         self.nodes.len() > 1 || self.cluster.is_some()
+    }
+
+    /// Whether it sums up many bundles, and so holds no node's evidence.
+    pub fn is_of_other_bundles(&self) -> bool {
+        self.fleet.is_some() || self.history.is_some()
     }
 
     /// Until the last attempt ended.

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use super::MemoryHealth;
+
 pub const PCIE_REPLAY: &str = "pcie-replay";
 pub const AER_CORRECTABLE: &str = "aer-correctable";
 pub const AER_NONFATAL: &str = "aer-nonfatal";
@@ -13,6 +15,26 @@ pub const NVLINK_REPLAY: &str = "nvlink-replay";
 pub const NVLINK_RECOVERY: &str = "nvlink-recovery";
 pub const NVLINK_FAILED_RECOVERY: &str = "nvlink-failed-recovery";
 pub const NVLINK_CRC: &str = "nvlink-crc";
+
+pub const ECC_UNCORRECTED: &str = "ecc-uncorrected";
+pub const ECC_CORRECTED: &str = "ecc-corrected";
+pub const SRAM_UNCORRECTED: &str = "sram-uncorrected";
+pub const SRAM_CORRECTED: &str = "sram-corrected";
+pub const REMAPPED_UNCORRECTED: &str = "remapped-uncorrected";
+pub const REMAPPED_CORRECTED: &str = "remapped-corrected";
+
+/// Those of a GPU's memory counts that are known.
+pub fn of_memory(memory: &MemoryHealth) -> impl Iterator<Item = (String, u64)> {
+    let all = [
+        (ECC_UNCORRECTED, memory.volatile_uncorrected),
+        (ECC_CORRECTED, memory.volatile_corrected),
+        (SRAM_UNCORRECTED, memory.sram_uncorrected),
+        (SRAM_CORRECTED, memory.sram_corrected),
+        (REMAPPED_UNCORRECTED, memory.remapped_uncorrected),
+        (REMAPPED_CORRECTED, memory.remapped_corrected),
+    ];
+    all.into_iter().filter_map(|(name, count)| Some((name.into(), count?)))
+}
 
 /// One link's share of a GPU's total. It is left out while it is 0.
 pub fn on_link(name: &str, link: u32) -> String {
@@ -30,8 +52,9 @@ pub const HIGHEST_BIT_ERROR_RATE: f64 = 1e-12;
 
 /// A rise means that a port's link dropped.
 pub const PORT_FLAPS: &[&str] = &["link_downed"];
+pub const PORT_SYMBOL_ERRORS: &str = "symbol_error";
 /// A rise means damage on the wire.
-pub const PORT_DAMAGE: &[&str] = &["symbol_error", "link_error_recovery", "port_rcv_errors"];
+pub const PORT_DAMAGE: &[&str] = &[PORT_SYMBOL_ERRORS, "link_error_recovery", "port_rcv_errors"];
 /// RDMA packets that arrived with a wrong checksum.
 pub const PORT_BAD_CHECKSUMS: &[&str] = &["rx_icrc_encapsulated"];
 /// Packets that a sender had to send again, by mlx5's names and then Soft-RoCE's. The healthy partner of a bad cable
@@ -79,4 +102,14 @@ pub fn rises<'a>(before: &BTreeMap<String, u64>, after: &'a BTreeMap<String, u64
     };
     let rise = |(name, count): (&'a String, &u64)| Some((name.as_str(), count.checked_sub(start(name)?)?));
     after.iter().filter_map(rise).filter(|&(_, rise)| rise > 0).collect()
+}
+
+/// The same over a time in which a part may have been reset. A counter that fell has then counted all that it shows.
+pub fn rises_across_resets<'a>(
+    before: &BTreeMap<String, u64>,
+    after: &'a BTreeMap<String, u64>,
+) -> BTreeMap<&'a str, u64> {
+    let has_fallen = |&(name, &count): &(&String, &u64)| count > 0 && before.get(name) > Some(&count);
+    let restarted = after.iter().filter(has_fallen).map(|(name, &count)| (name.as_str(), count));
+    rises(before, after).into_iter().chain(restarted).collect()
 }

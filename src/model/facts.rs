@@ -127,6 +127,8 @@ facts! {
     concurrent_runs: ConcurrentRun,
     /// Samples from before, under and after load.
     gpu_states: GpuState,
+    /// Earlier runs on this host, newest first.
+    previous: Previous,
     telemetry: Telemetry,
     pair_links: PairLink,
     peer_access: PeerAccess,

@@ -112,7 +112,7 @@ pub struct Finding {
 impl Finding {
     /// Whether a piece of evidence points into the bundle, and not into a user's file.
     pub fn is_pointer(place: &str) -> bool {
-        ["/nodes/", "/cluster", "/baseline", "/fleet/"].iter().any(|start| place.starts_with(start))
+        ["/nodes/", "/cluster", "/baseline", "/fleet/", "/history"].iter().any(|start| place.starts_with(start))
             && !place.contains(':')
     }
 

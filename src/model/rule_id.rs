@@ -64,6 +64,7 @@ pub enum RuleId {
     RanksNotJoined,
     RdmaError,
     Regression,
+    RepeatOffender,
     RoceGid,
     #[default]
     RunIncomplete,

@@ -1,8 +1,9 @@
-//! One row for each node, for a spreadsheet. The columns are the same for every bundle.
+//! One row for each node, for a spreadsheet. Only a history differs, with one row for each part.
 
 use itertools::Itertools;
 
 use super::tables::comparison::why;
+use super::tables::history;
 use crate::analysis::compare::blamed::{self, Blamed, ByNode};
 use crate::analysis::compare::{digest, figures, overview};
 use crate::model::{Bundle, Finding, Fleet, FleetNode, Node, Overview, Severity, Status};
@@ -31,14 +32,22 @@ struct Row<'a> {
 }
 
 pub fn render(bundle: &Bundle) -> String {
+    if let Some(parts) = bundle.history.as_ref().and_then(|all| history::parts(all, |_| true)) {
+        let rows = parts.rows.iter().map(|row| row.cells.iter().map(|cell| text(cell)).collect());
+        return write(parts.head.iter().copied(), rows);
+    }
     let head = (RESULT.into_iter().chain(HARDWARE).chain(SERIALS.map(|it| it.0)))
         .chain(overview::SOFTWARE.map(|it| it.0))
         .chain(overview::FIGURES.map(|it| it.0))
         .chain(SOURCE);
     let absent = blamed::absent_nodes(bundle);
     let rows = bundle.fleet.as_ref().map_or_else(|| of_nodes(bundle, &absent), |fleet| of_fleet(bundle, fleet));
+    write(head, rows.iter().map(|row| cells(bundle, row)))
+}
+
+fn write(head: impl Iterator<Item = &'static str>, rows: impl Iterator<Item = Vec<String>>) -> String {
     let mut writer = csv::Writer::from_writer(Vec::new());
-    for cells in [head.map(String::from).collect()].into_iter().chain(rows.iter().map(|row| cells(bundle, row))) {
+    for cells in [head.map(String::from).collect()].into_iter().chain(rows) {
         writer.write_record(cells).expect("every row has all the columns");
     }
     String::from_utf8(writer.into_inner().expect("the table is written to memory")).expect("the cells are text")

@@ -1,7 +1,6 @@
 //! Turns recognised log lines into findings, under the rule that each points to.
 
 use std::cmp::Reverse;
-use std::time::Duration;
 
 use itertools::Itertools;
 
@@ -11,6 +10,7 @@ use crate::analysis::GpuModel;
 use crate::model::{
     BusId, Finding, GpuId, LogEvent, Meaning, Moment, Node, Outcome, Part, Purpose, Request, RuleId, Severity, Sourced,
 };
+use crate::text::rough_duration;
 
 pub static CHECK: Check = Check { name: "logs", run };
 
@@ -93,6 +93,13 @@ fn raise<'a>(scope: &Scope, event: &'a Sourced<LogEvent>) -> Option<Raised<'a>> 
 fn ceiling(scope: &Scope, event: &Sourced<LogEvent>, rule: &Rule) -> Option<Severity> {
     let attempt = scope.node.attempt(&event.origin);
     let since_s = scope.request.since_s.unwrap_or(Request::DEFAULT_SINCE_S);
+    match scope.periods.novelty(event) {
+        Some((true, _)) if event.xid.is_some() || rule.id == RuleId::NvswitchError => return Some(Severity::Fail),
+        Some((true, _)) => return Some(Severity::Warn),
+        // An earlier run has reported it.
+        Some((false, _)) if scope.request.since_s.is_none() => return Some(Severity::Info),
+        _ => {}
+    }
     Some(match (attempt, event.age_s) {
         _ if event.during_run => Severity::Fail,
         (_, Some(age_s)) if age_s > since_s => Severity::Info,
@@ -155,7 +162,9 @@ fn finding(scope: &Scope, group: &[Raised]) -> Option<Finding> {
     let first = group.first()?;
     let mut message = first.event.meaning.to_string();
     if let Some(age_s) = first.event.age_s.filter(|_| !first.event.during_run) {
-        message += &format!(" (logged {} before this run)", rough_duration(age_s));
+        let new = scope.periods.novelty(first.event).filter(|&(is_new, _)| is_new);
+        let new = new.map(|(_, period)| format!("new {period}; ")).unwrap_or_default();
+        message += &format!(" ({new}logged {} before this run)", rough_duration(age_s));
     } else if first.event.rule.is_none() {
         message += ", and the program was fabcheck's own test";
     }
@@ -196,12 +205,6 @@ fn spread(event: &LogEvent) -> Option<String> {
         0 | 1 => event.first_writer.as_ref().map(|writer| format!("from {writer}")),
         count => Some(format!("seen {count} times{hosts}{first}")),
     }
-}
-
-fn rough_duration(seconds: f64) -> String {
-    let seconds = seconds as u64;
-    let unit = [86_400, 3600, 60].into_iter().find(|&unit| seconds >= 2 * unit).unwrap_or(1);
-    humantime::format_duration(Duration::from_secs(seconds / unit * unit)).to_string()
 }
 
 /// The part to blame for a line that names none.

@@ -2,6 +2,7 @@
 
 use std::cell::OnceCell;
 
+use crate::analysis::counters::Periods;
 use crate::analysis::{Assessed, Measurement, Speed, measurement};
 use crate::model::{
     Action, Attempt, Bundle, CheckResult, CheckStatus, Facts, Finding, Gpu, GpuId, GpuIndex, Node, Origin, Request,
@@ -71,6 +72,7 @@ pub struct Scope<'a> {
     pub facts: &'a Facts,
     /// The GPUs that the verdict is about. The others serve only for comparison.
     pub gpus: Vec<&'a Sourced<Gpu>>,
+    pub periods: Periods<'a>,
     index: usize,
     measurements: OnceCell<Vec<Measurement<'a>>>,
     assessed: OnceCell<Vec<Assessed<'a>>>,
@@ -81,7 +83,8 @@ impl<'a> Scope<'a> {
         let (node, request) = (&bundle.nodes[index], &bundle.request);
         let (measurements, assessed) = Default::default();
         let gpus = node.chosen_gpus(request);
-        Self { bundle, request, node, facts: &node.facts, gpus, index, measurements, assessed }
+        let periods = Periods::new(node, bundle.time);
+        Self { bundle, request, node, facts: &node.facts, gpus, periods, index, measurements, assessed }
     }
 
     pub fn measurements(&self) -> &[Measurement<'a>] {

@@ -98,6 +98,18 @@ pub fn rate_range(rates: impl Iterator<Item = f64>) -> Option<String> {
     Some([lowest, highest].map(rate).into_iter().dedup().join(" to "))
 }
 
+/// Gives `45s`, `10m` or `3days`.
+pub fn rough_duration(seconds: f64) -> String {
+    let seconds = seconds as u64;
+    let unit = [86_400, 3600, 60].into_iter().find(|&unit| seconds >= 2 * unit).unwrap_or(1);
+    humantime::format_duration(std::time::Duration::from_secs(seconds / unit * unit)).to_string()
+}
+
+/// Gives `2027-01-02 11:37`, in UTC.
+pub fn minute(time: jiff::Timestamp) -> String {
+    time.strftime("%Y-%m-%d %H:%M").to_string()
+}
+
 /// Cuts a setting's value to a length that fits in a sentence.
 pub fn shorten(text: &str) -> String {
     const MAX_BYTES: usize = 80;

@@ -11,6 +11,7 @@ mod figures;
 mod gpu;
 mod health;
 mod healthy;
+mod history;
 mod hook;
 mod layers;
 mod order;

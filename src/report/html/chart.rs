@@ -47,10 +47,18 @@ pub fn y(share: f64) -> i32 {
 
 /// Up to six round values from 0 to `highest`, each placed by its share of that.
 pub fn ticks(highest: f64, place: fn(f64) -> i32) -> Vec<Mark> {
-    let least = highest / 5.0;
+    ticks_between(0.0, highest, place)
+}
+
+pub fn ticks_between(lowest: f64, highest: f64, place: fn(f64) -> i32) -> Vec<Mark> {
+    let least = (highest - lowest) / 5.0;
     let power = 10f64.powf(least.log10().floor());
     let step =
         [1.0, 2.0, 5.0].into_iter().map(|digit| digit * power).find(|&step| step >= least).unwrap_or(10.0 * power);
-    let values = (0..=5).map(|tick| f64::from(tick) * step).filter(|&value| value <= highest);
-    values.map(|value| Mark { at: place(value / highest), label: ((value * 1e4).round() / 1e4).to_string() }).collect()
+    let values = (0..=5).map(|tick| ((lowest / step).ceil() + f64::from(tick)) * step);
+    let mark = |value: f64| Mark {
+        at: place((value - lowest) / (highest - lowest)),
+        label: ((value * 1e4).round() / 1e4).to_string(),
+    };
+    values.filter(|&value| value <= highest).map(mark).collect()
 }

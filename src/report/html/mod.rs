@@ -3,6 +3,7 @@
 mod chart;
 mod curves;
 mod heat;
+mod history;
 mod rails;
 mod roster;
 mod sensors;
@@ -40,6 +41,7 @@ struct Page<'a> {
     saved_as: Option<&'a str>,
     overview: Option<Overview<'a>>,
     findings: Vec<&'a Finding>,
+    history: Vec<history::Plots>,
     tables: Vec<Table>,
     nodes: Vec<NodeSection<'a>>,
     omitted_nodes: usize,
@@ -107,6 +109,7 @@ pub fn render(bundle: &Bundle, saved_as: Option<&str>) -> String {
         saved_as,
         overview: has_overview.then_some(overview),
         findings,
+        history: bundle.history.iter().flat_map(history::plots).collect(),
         tables: tables.map(|table| table.first(MAX_ROWS)).collect(),
         omitted_nodes: bundle.nodes.len().saturating_sub(nodes.len()),
         nodes,

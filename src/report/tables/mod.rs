@@ -3,6 +3,7 @@
 pub mod comparison;
 pub mod evidence;
 pub mod gpu;
+pub mod history;
 pub mod inventory;
 pub mod rdma;
 pub mod trials;
@@ -10,6 +11,7 @@ pub mod trials;
 use itertools::Itertools;
 
 use crate::model::{Bundle, Identity, Part, Status};
+use crate::text::first_of;
 
 pub struct Table {
     pub title: String,
@@ -85,6 +87,9 @@ pub fn provenance(bundle: &Bundle) -> Vec<String> {
 }
 
 pub fn subject(bundle: &Bundle) -> String {
+    if let Some(history) = &bundle.history {
+        return format!("history of {}", first_of(3, history.hosts.iter().map(|host| &host.name)));
+    }
     match (&bundle.fleet, &bundle.cluster) {
         (Some(fleet), _) => format!("fleet of {}", fleet.nodes.len()),
         (_, Some(cluster)) if cluster.members.len() > 1 => format!("cluster of {}", cluster.members.len()),

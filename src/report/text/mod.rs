@@ -2,6 +2,7 @@
 
 pub mod cluster;
 mod fleet;
+mod history;
 mod matrix;
 mod pasted;
 mod settings;
@@ -58,6 +59,7 @@ fn body(bundle: &Bundle, saved_as: Option<&str>) -> Vec<String> {
     let mut lines = Vec::new();
     lines.extend(pasted::section(bundle));
     lines.extend(fleet::section(bundle));
+    lines.extend(bundle.history.iter().flat_map(history::section));
     if bundle.command == Command::Env {
         lines.extend(bundle.nodes.iter().take(1).flat_map(|node| settings::render(&node.facts)));
     }

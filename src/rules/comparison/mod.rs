@@ -2,24 +2,27 @@ pub mod config_drift;
 mod coverage;
 mod fleet_outlier;
 mod fleet_results;
-mod regression;
+pub mod regression;
 pub mod summarised;
 mod ticket;
 
+use super::history::{self, repeat_offender};
 use super::{Area, CheckOutcome};
 use crate::analysis::Comparison;
 use crate::analysis::compare::baseline;
 use crate::model::{Bundle, CheckResult, Finding, Status};
 
-pub static AREA: Area =
-    Area { title: "Comparison", rules: &[&regression::RULE, &fleet_outlier::RULE, &config_drift::RULE] };
+pub static AREA: Area = Area {
+    title: "Comparison",
+    rules: &[&repeat_offender::RULE, &regression::RULE, &fleet_outlier::RULE, &config_drift::RULE],
+};
 
 /// Every finding of a comparison with a baseline cites it.
 const BASELINE: &str = "/baseline";
 /// A finding lists this many of its cases, and counts the rest.
 const MAX_DETAILS: usize = 12;
 
-/// Adds what the bundle's summaries, ticket, baseline or fleet show, in place of what an earlier comparison showed.
+/// Adds what the bundle's summaries, ticket, baseline, fleet or history show, in place of what an earlier comparison showed.
 pub fn inspect(bundle: &Bundle, findings: &mut Vec<Finding>, checks: &mut Vec<CheckResult>) {
     summarised::inspect(bundle, findings);
     ticket::inspect(bundle, findings, checks);
@@ -33,6 +36,7 @@ pub fn inspect(bundle: &Bundle, findings: &mut Vec<Finding>, checks: &mut Vec<Ch
         found.extend(config_drift::since_baseline(bundle, &comparisons, checks));
         findings.extend(found.into_iter().map(|finding| finding.citing([BASELINE.into()])));
     }
+    bundle.history.iter().for_each(|all| history::inspect(all, findings, checks));
     if let Some(fleet) = &bundle.fleet {
         findings.extend(fleet_results::inspect(fleet, checks));
         findings.extend(fleet_outlier::inspect(fleet, checks));
@@ -43,6 +47,7 @@ pub fn inspect(bundle: &Bundle, findings: &mut Vec<Finding>, checks: &mut Vec<Ch
 /// Adds to a verdict what the bundle's own nodes cannot tell.
 pub fn complete(bundle: &mut Bundle) {
     ticket::complete(bundle);
+    history::complete(bundle);
     let passed = bundle.verdict.status == Status::Pass;
     if bundle.baseline.is_some() && passed {
         bundle.verdict.summary += "; no worse than the baseline";
@@ -62,7 +67,7 @@ fn check(name: &str, found: &[Finding], reason: String) -> Option<CheckResult> {
     CheckOutcome::Seen(reason).result(name, super::rule::worst(found))
 }
 
-fn with_details(mut finding: Finding, lines: impl IntoIterator<Item = String>) -> Finding {
+pub fn with_details(mut finding: Finding, lines: impl IntoIterator<Item = String>) -> Finding {
     let mut lines = lines.into_iter();
     finding.details.extend(lines.by_ref().take(MAX_DETAILS));
     match lines.count() {

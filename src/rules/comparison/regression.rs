@@ -13,7 +13,8 @@ pub static RULE: Rule = Rule {
     summary: "The node is worse than its baseline",
     explanation: "Something fails that did not, a GPU, a link, a port, RDMA or GPUDirect RDMA is lost, or a figure fell by more than both \
         `--tolerance` and the noise of the two runs. A figure can regress and still be above the floor of its link. \
-        Software that changed while the parts stayed the same is a suspect too.",
+        Software that changed while the parts stayed the same is a suspect too. `history` warns with this rule when a \
+        part's latest figures fall short of its earliest in the same way.",
     next_steps: &[
         "Run again on the idle node, to be sure that the difference lasts.",
         "Undo what changed since the baseline, one change at a time, and run again after each.",

@@ -1,15 +1,19 @@
+use std::cmp::Reverse;
+
 use super::memory_test;
-use crate::model::{Action, Finding, GpuState, LogEvent, MemoryHealth, Part, RuleId, Severity, Sourced};
-use crate::rules::status::{Hit, before, cuda_failure, finding_about, latest};
+use crate::analysis::counters::{Period, Rise, Samples};
+use crate::model::{Action, Finding, GpuState, LogEvent, MemoryHealth, Part, RuleId, Severity, Sourced, counter};
+use crate::rules::status::{Hit, cuda_failure, finding_about, latest};
 use crate::rules::{Check, CheckOutcome, Rule, Scope};
 use crate::text::plural;
 
 pub static RULE: Rule = Rule {
     id: RuleId::GpuMemoryError,
     summary: "A GPU's memory has errors",
-    explanation: "It fails on a wrong bit in the memory test, on an uncorrectable error during the run, on a row that \
-        waits to be remapped, and on one that could not be. Errors that ECC keeps correcting during the run warn, as do \
-        uncorrectable ones from before it, with nothing pending. Rows that were remapped are repaired, and are not a fault.",
+    explanation: "It fails on a wrong bit in the memory test, on a new uncorrectable error, on a row that \
+        waits to be remapped, and on one that could not be. Errors that ECC keeps correcting warn, as do older \
+        uncorrectable ones with nothing pending. An error is new if it came during the run, or since the previous record \
+        or the baseline. Rows that were remapped are repaired, and are not a fault.",
     next_steps: &["Reset the GPU, which also remaps any row that waits for it. Replace it if errors keep coming."],
     action: Action::Reset,
     checks: &[Check { name: "gpu-memory", run }, Check { name: memory_test::CHECK, run: memory_test::inspect }],
@@ -57,37 +61,44 @@ pub fn tells_of_a_failed_remap(event: &LogEvent) -> bool {
     matches!(event.xid, Some(64 | 157 | 161)) || event.text.to_lowercase().contains("row remapping failed")
 }
 
-fn fault<'a>(scope: &Scope, state: &'a Sourced<GpuState>, memory: &MemoryHealth) -> Option<Hit<'a>> {
-    let errors = memory.volatile_uncorrected.unwrap_or(0);
-    let earlier = before(scope, state.gpu).and_then(|state| state.memory_health.as_ref());
-    let rise = |count: fn(&MemoryHealth) -> Option<u64>| {
-        count(memory).zip(earlier.and_then(count)).map_or(0, |(now, earlier)| now.saturating_sub(earlier) as usize)
-    };
-    let during_the_run = |noun: &str, all: usize, in_sram: usize| {
-        let place = if in_sram > 0 { format!(", {in_sram} in SRAM") } else { String::new() };
-        format!("{} during the run{place}", plural(all.max(in_sram), noun))
-    };
-    let (uncorrected, sram_uncorrected) = (rise(|it| it.volatile_uncorrected), rise(|it| it.sram_uncorrected));
-    let (corrected, sram_corrected) = (rise(|it| it.volatile_corrected), rise(|it| it.sram_corrected));
-    let remapped = rise(|it| it.remapped_corrected) + rise(|it| it.remapped_uncorrected);
-    let (severity, what) = if memory.remap_failed == Some(true) {
-        (Severity::Fail, "a bad memory row could not be remapped".into())
-    } else if uncorrected + sram_uncorrected > 0 {
-        (Severity::Fail, during_the_run("uncorrectable memory error", uncorrected, sram_uncorrected))
-    } else if memory.remap_pending == Some(true) {
-        (Severity::Fail, "bad memory stays in use until a reset remaps it".into())
-    } else if errors > 0 {
-        (Severity::Warn, format!("{} since the driver loaded", plural(errors as usize, "uncorrectable memory error")))
-    } else if remapped > 0 {
-        (Severity::Warn, format!("{} marked for remapping during the run", plural(remapped, "memory row")))
-    } else if corrected + sram_corrected > 0 {
-        // One may be a cosmic ray. A weak cell is corrected at every pass.
-        let severity = if corrected.max(sram_corrected) > 1 { Severity::Warn } else { Severity::Info };
-        (severity, format!("ECC corrected {}", during_the_run("error", corrected, sram_corrected)))
-    } else {
-        return None;
-    };
-    Some(Hit::new(state, severity, what))
+fn fault<'a>(scope: &Scope<'a>, state: &'a Sourced<GpuState>, memory: &MemoryHealth) -> Option<Hit<'a>> {
+    let rises = scope.periods.rises(Samples::of_gpu(scope.facts, state.gpu));
+    let old_errors = memory.volatile_uncorrected.filter(|&count| count > 0).map(|count| count as usize);
+    let failed = memory.remap_failed == Some(true);
+    let pending = memory.remap_pending == Some(true);
+    // Of equally bad ones, the first says most.
+    let faults = (failed.then(|| (Severity::Fail, "a bad memory row could not be remapped".into())).into_iter())
+        .chain(rises.iter().filter_map(uncorrected))
+        .chain(pending.then(|| (Severity::Fail, "bad memory stays in use until a reset remaps it".into())))
+        .chain(old_errors.map(|count| {
+            (Severity::Warn, format!("{} since the driver loaded", plural(count, "uncorrectable memory error")))
+        }))
+        .chain(rises.iter().filter_map(corrected));
+    faults.min_by_key(|&(severity, _)| Reverse(severity)).map(|(severity, what)| Hit::new(state, severity, what))
+}
+
+fn uncorrected(rise: &Rise) -> Option<(Severity, String)> {
+    let (_, errors) = errors(rise, "uncorrectable memory error", counter::ECC_UNCORRECTED, counter::SRAM_UNCORRECTED)?;
+    Some((Severity::Fail, errors))
+}
+
+fn corrected(rise: &Rise) -> Option<(Severity, String)> {
+    let remapped = rise.count(counter::REMAPPED_CORRECTED).saturating_add(rise.count(counter::REMAPPED_UNCORRECTED));
+    if remapped > 0 {
+        let rows = plural(remapped as usize, "memory row");
+        return Some((Severity::Warn, format!("{rows} marked for remapping {}", rise.period)));
+    }
+    let (count, errors) = errors(rise, "error", counter::ECC_CORRECTED, counter::SRAM_CORRECTED)?;
+    // One may be a cosmic ray, and a long job can meet a few. A weak cell is corrected at every pass.
+    let tolerated = if rise.period == Period::Run { 1 } else { 1 + (rise.allowance_s / 600.0) as u64 };
+    Some((if count > tolerated { Severity::Warn } else { Severity::Info }, format!("ECC corrected {errors}")))
+}
+
+/// Counts and describes the new errors of one kind, if there are any.
+fn errors(rise: &Rise, noun: &str, all: &str, in_sram: &str) -> Option<(u64, String)> {
+    let (count, in_sram) = (rise.count(all).max(rise.count(in_sram)), rise.count(in_sram));
+    let place = if in_sram > 0 { format!(", {in_sram} in SRAM") } else { String::new() };
+    (count > 0).then(|| (count, format!("{} {}{place}", plural(count as usize, noun), rise.period)))
 }
 
 #[cfg(test)]

@@ -1,16 +1,18 @@
+use std::cmp::Reverse;
+
 use itertools::Itertools;
 
-use crate::model::counter::rises;
-use crate::model::{Action, Finding, GpuId, GpuState, Moment, Part, RuleId, Severity, Sourced, counter};
+use crate::analysis::counters::{Rise, Samples};
+use crate::model::{Action, Finding, GpuId, GpuState, Part, RuleId, Severity, Sourced, counter};
 use crate::rules::repair_steps::RESEAT_BRIDGE;
-use crate::rules::status::{Hit, before, cuda_failure, finding_about, findings_from, latest, run_length_s};
+use crate::rules::status::{Hit, NOTHING_TO_COMPARE, cuda_failure, finding_about, findings_from, latest};
 use crate::rules::{Check, CheckOutcome, Rule, Scope};
 
 pub static RULE: Rule = Rule {
     id: RuleId::NvlinkErrors,
     summary: "NVLinks have errors",
-    explanation: "Only the rise of a counter during the run is judged, since old totals prove little. A link that had \
-        to recover fails, as does an uncorrectable error from CUDA or the driver. Replays and bad packets warn, and so \
+    explanation: "Old totals prove little, so only a counter's rise is judged: during the run, and since the previous \
+        record or the baseline. A link that had to recover fails, as does an uncorrectable error from CUDA or the driver. Replays and bad packets warn, and so \
         do CRC errors above 100 a second. Errors that FEC corrected are normal. Pasted totals \
         warn only when they are high.",
     next_steps: &["Reset the GPUs, and run again.", RESEAT_BRIDGE],
@@ -23,8 +25,12 @@ const TOLERATED_CRC_PER_S: f64 = 100.0;
 
 fn run(scope: &Scope, findings: &mut Vec<Finding>) -> CheckOutcome {
     let samples = latest(scope, |state| state.counters.keys().find(|name| name.starts_with(counter::NVLINK)));
-    let after: Vec<_> = samples.iter().map(|&(state, _)| state).filter(|state| state.moment == Moment::After).collect();
-    let (hits, peers): (Vec<_>, Vec<_>) = after.iter().filter_map(|state| errors(scope, state)).unzip();
+    let rises = samples.iter().map(|&(state, _)| (state, scope.periods.rises(Samples::of_gpu(scope.facts, state.gpu))));
+    let rises = rises.filter(|(_, rises)| !rises.is_empty()).collect_vec();
+    let worst = rises.iter().filter_map(|(state, rises)| {
+        rises.iter().filter_map(|rise| errors(scope, state, rise)).min_by_key(|(hit, _)| Reverse(hit.severity))
+    });
+    let (hits, peers): (Vec<_>, Vec<_>) = worst.unzip();
     let pair = match (&hits[..], &peers[..]) {
         ([a, b], &[of_a, of_b]) if (of_a, of_b) == (Some(b.gpu), Some(a.gpu)) => a.gpu.index().zip(b.gpu.index()),
         _ => None,
@@ -43,9 +49,9 @@ fn run(scope: &Scope, findings: &mut Vec<Finding>) -> CheckOutcome {
     if let Some(failure) = cuda_failure(scope, |error| error.code == Some(CUDA_NVLINK_UNCORRECTABLE)) {
         failure.add_to(findings, &RULE, "a copy met an uncorrectable NVLink error");
     }
-    match (samples.is_empty() || !findings.is_empty(), after.is_empty()) {
+    match (samples.is_empty() || !findings.is_empty(), rises.is_empty()) {
         (true, _) => CheckOutcome::Unlisted,
-        (false, true) => CheckOutcome::Skipped("only their rise under traffic is judged".into()),
+        (false, true) => CheckOutcome::Skipped(NOTHING_TO_COMPARE.into()),
         (false, false) => CheckOutcome::Seen("no new errors".into()),
     }
 }
@@ -64,28 +70,26 @@ fn high_total(state: &Sourced<GpuState>) -> Option<Hit<'_>> {
 }
 
 /// With the GPU that all the bad links lead to, if there is one.
-fn errors<'a>(scope: &Scope, state: &'a Sourced<GpuState>) -> Option<(Hit<'a>, Option<GpuId>)> {
-    let rises = rises(&before(scope, state.gpu)?.counters, &state.counters);
-    let tolerated =
-        |name: &str| if name == counter::NVLINK_CRC { TOLERATED_CRC_PER_S * run_length_s(scope) } else { 0.0 };
+fn errors<'a>(scope: &Scope, state: &GpuState, rise: &Rise<'a>) -> Option<(Hit<'a>, Option<GpuId>)> {
+    let tolerated = |name: &str| if name == counter::NVLINK_CRC { TOLERATED_CRC_PER_S * rise.allowance_s } else { 0.0 };
     let is_total = |name: &str| name.starts_with(counter::NVLINK) && counter::link_of(name).is_none();
-    let bad: Vec<_> = rises.iter().filter(|&(name, &rise)| is_total(name) && rise as f64 > tolerated(name)).collect();
-    let is_bad = |wanted: &str| bad.iter().any(|&(&name, _)| name == wanted);
-    let on_links = rises.keys().filter_map(|key| counter::link_of(key)).filter(|(name, _)| is_bad(name));
+    let bad = rise.counts.iter().filter(|&(name, &count)| is_total(name) && count as f64 > tolerated(name));
+    let is_bad = |wanted: &str| bad.clone().any(|(name, _)| name == wanted);
+    let on_links = rise.counts.keys().filter_map(|key| counter::link_of(key)).filter(|(name, _)| is_bad(name));
     let links: Vec<_> = on_links.map(|(_, link)| link).sorted().dedup().collect();
     let recovered = is_bad(counter::NVLINK_RECOVERY) || is_bad(counter::NVLINK_FAILED_RECOVERY);
-    let counts =
-        bad.iter().map(|(name, rise)| format!("{} +{rise}", name.trim_start_matches(counter::NVLINK))).join(", ");
-    let what = format!("errors on NVLink {} during the run: {counts}", links.iter().join(", ")).replace("  ", " ");
+    let severity = if recovered { Severity::Fail } else { Severity::Warn };
+    let counts = bad.map(|(name, count)| format!("{} +{count}", name.trim_start_matches(counter::NVLINK))).join(", ");
+    let what = format!("errors on NVLink {} {}: {counts}", links.iter().join(", "), rise.period).replace("  ", " ");
     let far_ends = state.links.iter().filter(|link| links.contains(&link.index)).map(|link| link.far_bus_id);
     let peer = far_ends.dedup().exactly_one().ok().flatten().map(|bus_id| scope.facts.gpu_at(bus_id));
-    (!bad.is_empty()).then(|| (Hit::new(state, if recovered { Severity::Fail } else { Severity::Warn }, what), peer))
+    (!counts.is_empty()).then_some((Hit { gpu: state.gpu, severity, what, origin: rise.origin }, peer))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::Api;
+    use crate::model::{Api, Moment};
     use crate::rules::status::testing::{Machine, bus, error};
 
     fn count(machine: &mut Machine, gpu: u32, name: &str, earlier: u64, later: u64) {

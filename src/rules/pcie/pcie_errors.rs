@@ -1,18 +1,19 @@
-use std::collections::BTreeMap;
+use std::cmp::Reverse;
 
 use itertools::Itertools;
 
-use crate::model::counter::rises;
-use crate::model::{Action, BusId, Finding, Gpu, Moment, Origin, RuleId, Severity, counter};
+use crate::analysis::adapters::data_ports;
+use crate::analysis::counters::{Rise, Samples, pci_paths};
+use crate::model::{Action, BusId, Finding, Origin, RuleId, Severity, counter};
 use crate::rules::repair_steps::RESEAT_CARD;
-use crate::rules::status::{Hit, before, findings_from, run_length_s};
+use crate::rules::status::{Hit, NOTHING_TO_COMPARE, findings_from};
 use crate::rules::{Check, CheckOutcome, Rule, Scope};
 
 pub static RULE: Rule = Rule {
     id: RuleId::PcieErrors,
     summary: "A PCIe link has errors",
-    explanation: "The GPU's replay counter, and the AER counters of every device between it and its root port, are \
-        compared before and after the traffic. More than 8 replays or corrected errors a minute warn, as does a \
+    explanation: "A GPU's replay counter is judged by its rise, and so are the AER counters of every device between a \
+        GPU or an adapter and its root port: during the run, and since the previous record or the baseline. More than 8 replays or corrected errors a minute warn, as does a \
         non-fatal error. A fatal one fails.",
     next_steps: &["Power cycle the node, and run again.", RESEAT_CARD],
     action: Action::Repair,
@@ -22,61 +23,68 @@ pub static RULE: Rule = Rule {
 /// Healthy links correct an error now and then, above all when they change speed.
 const TOLERATED_PER_MINUTE: f64 = 8.0;
 
-type Rises<'a> = (Option<BusId>, BTreeMap<&'a str, u64>, &'a Origin);
+/// With the device that counted, unless NVML did.
+type Placed<'a> = (Option<BusId>, Rise<'a>);
 
 fn run(scope: &Scope, findings: &mut Vec<Finding>) -> CheckOutcome {
-    let compared: Vec<_> = scope.facts.gpus.iter().map(|gpu| (gpu.id, rises_along_path(scope, gpu))).collect();
-    let tolerated = TOLERATED_PER_MINUTE * (run_length_s(scope) / 60.0).ceil();
-    let severity = |name, rise: u64| match name {
-        counter::AER_FATAL => Some(Severity::Fail),
-        counter::AER_NONFATAL => Some(Severity::Warn),
-        counter::AER_CORRECTABLE | counter::PCIE_REPLAY if rise as f64 > tolerated => Some(Severity::Warn),
-        _ => None,
+    let (facts, mut hits, mut compared) = (scope.facts, Vec::new(), false);
+    let rises_at = |devices: Vec<BusId>| {
+        let of_device = |bus_id| scope.periods.rises(Samples::of_pci(facts, bus_id));
+        devices.into_iter().flat_map(move |bus_id| of_device(bus_id).into_iter().map(move |rise| (Some(bus_id), rise)))
     };
-    let mut hits = Vec::new();
-    for (gpu, path) in &compared {
-        let each = path
-            .iter()
-            .flat_map(|(at, rises, origin)| rises.iter().map(move |(&name, &rise)| (at, name, rise, *origin)));
-        let bad: Vec<_> = each
-            .filter_map(|(at, name, rise, origin)| {
-                let place = at.map_or(String::new(), |bus_id| format!(" at {bus_id}"));
-                Some((severity(name, rise)?, format!("{name} +{rise}{place}"), origin))
-            })
-            .collect();
-        let what = format!("PCIe errors during the run: {}", bad.iter().map(|(_, count, _)| count).join(", "));
-        let worst = bad.iter().max_by_key(|(severity, ..)| *severity);
-        hits.extend(worst.map(|&(severity, _, origin)| Hit { gpu: *gpu, severity, what, origin }));
+    for gpu in &facts.gpus {
+        let own = Samples::of_gpu(facts, gpu.id).filter(|it| it.first.0.counters.contains_key(counter::PCIE_REPLAY));
+        let own = scope.periods.rises(own).into_iter().map(|rise| (None, rise));
+        let rises = own.chain(rises_at(pci_paths(facts, [gpu.bus_id].into_iter()))).collect_vec();
+        compared |= !rises.is_empty();
+        hits.extend(errors(&rises).map(|(severity, what, origin)| Hit { gpu: gpu.id, severity, what, origin }));
     }
     findings.extend(findings_from(scope, &RULE, hits));
-    if !scope.node.is_live() || compared.is_empty() || !findings.is_empty() {
+    // A bridge that an adapter shares with a GPU was judged with the GPU.
+    let mut judged = pci_paths(facts, facts.gpus.iter().map(|gpu| gpu.bus_id));
+    for port in data_ports(facts) {
+        let mut own = pci_paths(facts, [port.bus_id].into_iter());
+        own.retain(|device| !judged.contains(device));
+        judged.extend(&own);
+        findings.extend(errors(&rises_at(own).collect_vec()).map(|(severity, what, origin)| {
+            let finding = RULE.finding(severity, format!("adapter {}: {what}", port.name));
+            finding.about([port.id().part()]).citing([scope.cite(origin)])
+        }));
+    }
+    if !scope.node.is_live() || facts.gpus.is_empty() || !findings.is_empty() {
         CheckOutcome::Unlisted
-    } else if compared.iter().all(|(_, path)| path.is_empty()) {
-        CheckOutcome::Skipped("only their rise under traffic is judged".into())
-    } else {
+    } else if compared {
         CheckOutcome::Seen("no new errors to speak of".into())
+    } else {
+        CheckOutcome::Skipped(NOTHING_TO_COMPARE.into())
     }
 }
 
-/// An entry for each source that has counters from both before and after the traffic.
-fn rises_along_path<'a>(scope: &Scope<'a>, gpu: &Gpu) -> Vec<Rises<'a>> {
-    let mut counted = scope.facts.states_of(gpu.id).filter(|it| it.counters.contains_key(counter::PCIE_REPLAY));
-    let after = counted.rfind(|it| it.moment == Moment::After);
-    let of_nvml = before(scope, gpu.id)
-        .zip(after)
-        .map(|(first, last)| (None, rises(&first.counters, &last.counters), &last.origin));
-    let of_device = |bus_id| {
-        let mut states = scope.facts.pci_states.iter().filter(|it| it.bus_id == bus_id && !it.counters.is_empty());
-        let (first, last) = (states.next()?, states.rfind(|state| state.moment == Moment::After)?);
-        Some((Some(bus_id), rises(&first.counters, &last.counters), &last.origin))
-    };
-    let path = gpu.bus_id.map(|bus_id| scope.facts.pci_path(bus_id)).unwrap_or_default();
-    of_nvml.into_iter().chain(path.iter().filter_map(|device| of_device(device.bus_id))).collect()
+/// Describes the worst period of one path.
+fn errors<'a>(rises: &[Placed<'a>]) -> Option<(Severity, String, &'a Origin)> {
+    let mut bad = Vec::new();
+    for (at, rise) in rises {
+        let tolerated = TOLERATED_PER_MINUTE * (rise.allowance_s / 60.0).ceil();
+        for (name, &count) in &rise.counts {
+            let severity = match name.as_str() {
+                counter::AER_FATAL => Severity::Fail,
+                counter::AER_NONFATAL => Severity::Warn,
+                counter::AER_CORRECTABLE | counter::PCIE_REPLAY if count as f64 > tolerated => Severity::Warn,
+                _ => continue,
+            };
+            let place = at.map_or(String::new(), |bus_id| format!(" at {bus_id}"));
+            bad.push((severity, rise, format!("{name} +{count}{place}")));
+        }
+    }
+    let &(severity, worst, _) = bad.iter().min_by_key(|(severity, ..)| Reverse(*severity))?;
+    let counts = bad.iter().filter(|(_, rise, _)| rise.period == worst.period).map(|(.., count)| count).join(", ");
+    Some((severity, format!("PCIe errors {}: {counts}", worst.period), worst.origin))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::model::Moment;
     use crate::rules::status::testing::{Machine, bus};
 
     #[test]

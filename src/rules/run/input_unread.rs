@@ -1,7 +1,7 @@
 use itertools::Itertools;
 
 use crate::model::{Action, Bundle, Finding, RuleId, Severity, Sourced, Unread};
-use crate::rules::Rule;
+use crate::rules::{Check, Rule, previous};
 use crate::text::first_of;
 
 pub static RULE: Rule = Rule {
@@ -9,10 +9,10 @@ pub static RULE: Rule = Rule {
     summary: "A file, or part of one, could not be read",
     explanation: "What was not read may hold a fault, so the result is no pass. `explain` reads text, also in gzip \
         files and folders. It names archives, images and other binary files, files that break off, and whatever \
-        is over one of its limits.",
+        is over one of its limits. `--record` and `history` name a damaged record, skip it and warn.",
     next_steps: &["Give `explain` the file's content as text, in smaller parts if it is over a limit."],
     action: Action::None,
-    checks: &[],
+    checks: &[Check { name: "previous-record", run: previous::inspect }],
 };
 
 const NAMED_FILES: usize = 4;

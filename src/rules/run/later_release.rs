@@ -25,7 +25,7 @@ pub fn complete(bundle: &Bundle, findings: &mut Vec<Finding>) {
         Command::Run | Command::Probe | Command::Gpu | Command::P2p | Command::Rdma | Command::Nccl | Command::Cluster
     );
     let is_blank = |node: &Node| ran_here && node.summary.is_none() && node.facts == Facts::default();
-    if unexplained && bundle.fleet.is_none() && bundle.nodes.iter().all(is_blank) {
+    if unexplained && !bundle.is_of_other_bundles() && bundle.nodes.iter().all(is_blank) {
         let finding = RULE.finding(Severity::Inconclusive, "the bundle holds no node's evidence");
         findings.push(finding.only_step("Run again, and keep the whole bundle."));
     } else if unexplained && is_later && bundle.verdict.status > Status::Warn && bundle.findings.is_empty() {

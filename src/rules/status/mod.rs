@@ -68,10 +68,8 @@ pub fn before<'a>(scope: &Scope<'a>, gpu: GpuId) -> Option<&'a Sourced<GpuState>
     scope.facts.states_of(gpu).find(|state| state.moment == Moment::Before)
 }
 
-/// How long the counters had to rise.
-pub fn run_length_s(scope: &Scope) -> f64 {
-    scope.node.attempts.iter().map(|attempt| attempt.started_s + attempt.duration_s).fold(1.0, f64::max)
-}
+/// Why a check of counters is skipped.
+pub const NOTHING_TO_COMPARE: &str = "only their rise is judged: under traffic, or with --record";
 
 /// An attempt that ended with an error from CUDA.
 pub struct CudaFailure<'a> {

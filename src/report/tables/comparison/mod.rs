@@ -20,7 +20,14 @@ const AS_FAST_AS_ITS_GROUP: f64 = 98.0;
 pub fn all(bundle: &Bundle) -> Vec<Table> {
     let groups = (1..).zip(bundle.fleet.iter().flat_map(|fleet| &fleet.groups));
     let groups = groups.flat_map(|(number, it)| [ranges(number, it), software(number, it)]).flatten();
-    ticket::figures(bundle).into_iter().chain(with_baseline(bundle)).chain(nodes(bundle)).chain(groups).collect()
+    let history = bundle.history.iter().flat_map(super::history::all);
+    ticket::figures(bundle)
+        .into_iter()
+        .chain(with_baseline(bundle))
+        .chain(nodes(bundle))
+        .chain(groups)
+        .chain(history)
+        .collect()
 }
 
 /// The software and the speeds, before and after.

@@ -1,8 +1,11 @@
 mod pasted;
 
+use std::cmp::Reverse;
+
 use itertools::Itertools;
 
 use crate::analysis::adapters::{data_ports, hca_list, is_near, takes_hca_list};
+use crate::analysis::counters::{Period, Rise, Samples};
 use crate::model::{Action, Facts, Finding, Gpu, Nic, NicKind, Part, RuleId, Severity, Sourced, counter};
 use crate::rules::repair_steps::CHECK_NETWORK;
 use crate::rules::{Check, CheckOutcome, Rule, Scope, merge};
@@ -14,13 +17,19 @@ pub static RULE: Rule = Rule {
         ports are common, so one that is down fails only if the policy or NCCL_IB_HCA names it, if it went down during \
         the run, or if twin nodes have it up. It warns if it leaves a GPU without the near adapter that the others \
         have, if it has a link and no subnet manager, or if all data ports are down. Otherwise it is taken as uncabled. A port also warns if it \
-        trained below the rate of its like, or if its error counters rose during the run. In pasted text, a port warns if \
+        trained below the rate of its like, or if its error counters rose. Since the previous record or the baseline, a \
+        port warns if it went down, lost its link or counted errors, and fails if it lost its link three times. In pasted text, a port warns if \
         it is shown both up and down, if its link has dropped 10 times, or if it is down or slow beside identical ports \
         with which it would make a set of 4, 8 or 16 rails.",
     next_steps: &[CHECK_NETWORK, "If the port is spare, leave it out of NCCL_IB_HCA."],
     action: Action::Repair,
     checks: &[Check { name: "network-ports", run }],
 };
+
+/// Between runs, one or two lost links may be a switch's restart.
+const MANY_FLAPS: u64 = 3;
+/// This is what InfiniBand's bit error rate of 1e-12 allows.
+const TOLERATED_SYMBOL_ERRORS_PER_HOUR: f64 = 120.0;
 
 fn run(scope: &Scope, findings: &mut Vec<Finding>) -> CheckOutcome {
     let ports = data_ports(scope.facts);
@@ -54,6 +63,8 @@ fn down(scope: &Scope, ports: &[&Sourced<Nic>], nic: &Nic) -> Option<Finding> {
         (Severity::Fail, format!("although {asker} asks for it"))
     } else if let Some(gpu) = scope.gpus.iter().find(|gpu| is_deprived(scope, ports, gpu, nic)) {
         (Severity::Warn, format!("which leaves GPU {} without the near adapter that the others have", gpu.id))
+    } else if let Some(rise) = rises(scope, nic).iter().find(|rise| rise.was_up && rise.period == Period::SinceRecord) {
+        (Severity::Warn, format!("and went down {}", rise.period))
     } else if lacks_subnet_manager(nic) {
         (Severity::Warn, "although its cable has a link".into())
     } else if scope.node.is_live() && is_whole_network_down(ports, nic) {
@@ -134,19 +145,31 @@ fn lacks_subnet_manager(nic: &Nic) -> bool {
     says(&nic.state, "init") || says(&nic.state, "armed") || says(&nic.physical_state, "linkup")
 }
 
+fn rises<'a>(scope: &Scope<'a>, nic: &Nic) -> Vec<Rise<'a>> {
+    scope.periods.rises(Samples::of_port(scope.facts, nic).filter(|_| scope.node.is_live()))
+}
+
 fn errors(scope: &Scope, nic: &Nic) -> Option<Finding> {
-    let before = &first_sample(scope, nic)?.counters;
-    let risen = counter::rises(before, &nic.counters);
-    let rises = |names: &[&str]| risen.iter().filter(|(name, _)| names.contains(name)).collect_vec();
-    let (flaps, errors) = (rises(counter::PORT_FLAPS), rises(counter::PORT_DAMAGE));
-    let (severity, what) = match (flaps.is_empty(), errors.is_empty()) {
-        (false, _) => (Severity::Fail, "lost its link"),
-        (true, false) => (Severity::Warn, "counted errors"),
-        (true, true) => return None,
+    let finding = |rise: &Rise| {
+        let in_the_run = rise.period == Period::Run;
+        let tolerated = |name: &str| match name {
+            counter::PORT_SYMBOL_ERRORS if !in_the_run => TOLERATED_SYMBOL_ERRORS_PER_HOUR * rise.allowance_s / 3600.0,
+            _ => 0.0,
+        };
+        let risen = |names: &'static [&str]| {
+            names.iter().map(|&name| (name, rise.count(name))).filter(|&(name, count)| count as f64 > tolerated(name))
+        };
+        let (severity, what) = match risen(counter::PORT_FLAPS).map(|(_, count)| count).max() {
+            Some(flaps) if in_the_run || flaps >= MANY_FLAPS => (Severity::Fail, "lost its link"),
+            Some(_) => (Severity::Warn, "lost its link"),
+            None => (Severity::Warn, risen(counter::PORT_DAMAGE).next().map(|_| "counted errors")?),
+        };
+        let all = risen(counter::PORT_FLAPS).chain(risen(counter::PORT_DAMAGE));
+        let counts = all.map(|(name, count)| format!("{name} +{count}")).join(", ");
+        let message = format!("port {} {what} {}: {counts}", nic.id(), rise.period);
+        Some(RULE.finding(severity, message).only_step(RULE.next_steps[0]))
     };
-    let counts = flaps.iter().chain(&errors).map(|(name, rise)| format!("{name} +{rise}")).join(", ");
-    let message = format!("port {} {what} during the run: {counts}", nic.id());
-    Some(RULE.finding(severity, message).only_step(RULE.next_steps[0]))
+    rises(scope, nic).iter().filter_map(finding).min_by_key(|finding| Reverse(finding.severity))
 }
 
 /// Compares the best near port of each GPU, so that a slower storage port beside it does not count.
