@@ -78,7 +78,10 @@ impl Host {
         }
         if sample.software.iter().any(|(what, version)| self.software.software.get(what) != Some(version)) {
             let now = Digest { software: sample.software.clone(), ..Digest::default() };
-            let dated = digest::changes(&self.software, &now).into_iter();
+            let changes = digest::changes(&self.software, &now).into_iter();
+            // The driver's own libraries change with it, and need no line of their own.
+            let dated =
+                changes.filter(|it| it.what == digest::DRIVER || digest::software_part(it) != Some(Part::Driver));
             history.changes.extend(dated.map(|it| DatedChange {
                 time: sample.time,
                 what: it.what,

@@ -99,7 +99,9 @@ impl Tracked {
                 rises.entry(name.clone()).and_modify(|sum| *sum = sum.saturating_add(rise)).or_insert(rise);
             }
         }
-        self.history.errors.push(Point(sample.time.as_second(), rises.values().map(|&rise| rise as f64).sum()));
+        self.history
+            .errors
+            .push(Point(sample.time.as_second(), rises.values().fold(0.0, |sum, &rise| sum + rise as f64)));
     }
 
     pub fn finish(self, declines: &[Shortfall]) -> PartHistory {

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 
 use super::chart::{Chart, Line, Mark, Point, ticks_between, x, y};
 use crate::model::{self, Episode, History, HostHistory, Part, PartHistory, Status, Test};
-use crate::text::minute;
+use crate::text::{minute, rate_range};
 
 const MAX_HOSTS: usize = 8;
 /// The style sheet has this many colours of line.
@@ -104,7 +104,7 @@ fn chart(title: String, curves: &[Curve]) -> Option<Chart> {
     };
     Some(Chart {
         title,
-        note: format!("From {} to {}.", crate::text::rate(lowest), crate::text::rate(highest)),
+        note: format!("Seen: {}.", rate_range([lowest, highest].into_iter())?),
         x_ticks: (0..=4).filter_map(tick).dedup_by(|a, b| a.label == b.label).collect(),
         y_ticks: ticks_between(bottom, top, y),
         levels: Vec::new(),

@@ -88,7 +88,7 @@ fn faults(owner: &Owner, episodes: &[Episode], latest: jiff::Timestamp) -> Vec<F
             format!("Take the steps in that record's own report: fabcheck report {}", shell_quoted(&episode.file));
         let general = run_incomplete::RULE.finding(severity, format!("{} {when}: {}", owner.name, fault.message));
         let finding = Finding { rule: fault.rule.clone(), ..general }.only_step(step).about(owner.subjects(episode));
-        finding.action(if episode.open { fault.action } else { Action::None })
+        finding.brief(when).action(if episode.open { fault.action } else { Action::None })
     };
     let standing = recent.iter().copied().filter(|episode| episode.open).map(finding);
     let over = recent.iter().copied().filter(|episode| !episode.open && repeated.is_none());

@@ -29,6 +29,7 @@ pub fn inspect(owner: &Owner, recent: &[&Episode]) -> Option<Finding> {
     let rules = offences.iter().map(|episode| &episode.fault.rule).unique().join(", ");
     let message = format!("{} had {} faults within {REMEMBERED_DAYS} days: {rules}", owner.name, offences.len());
     let finding = RULE.finding(if is_convicted { Severity::Fail } else { Severity::Warn }, message);
+    let finding = finding.brief(format!("{} faults in {REMEMBERED_DAYS} days", offences.len()));
     let finding = finding.about(owner.subjects(offences.get(1..)?.last()?));
     Some(with_details(finding, offences.iter().rev().map(|episode| describe(episode))))
 }
