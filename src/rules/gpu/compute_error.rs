@@ -75,7 +75,7 @@ fn fault(result: &Sourced<ArithmeticResult>) -> Option<Hit<'_>> {
         None => format!("{sms} disagreed with the other SMs in {format}"),
     };
     let what = format!("{when}{what}; {}", stage::describe_replays(wrong, result.checked.sms));
-    Some(Hit { gpu: result.gpu.into(), severity: Severity::Fail, what, origin: &result.origin })
+    Some(Hit::on(result.gpu, Severity::Fail, what, &result.origin).brief(format!("wrong {format} on {sms}")))
 }
 
 /// Finds a GPU whose SMs are all wrong alike, on operands that no known answer has.
@@ -94,7 +94,10 @@ fn against_twins<'a>(scope: &Scope<'a>) -> Vec<Hit<'a>> {
                 true => format!("all SMs disagreed with the twin GPUs in {}", odd.format),
                 false => format!("{all} disagreed in {}, and no majority tells which is wrong", odd.format),
             };
-            hits.push(Hit { gpu: odd.gpu.into(), severity: Severity::Fail, what, origin: &odd.origin });
+            hits.push(
+                Hit::on(odd.gpu, Severity::Fail, what, &odd.origin)
+                    .brief(format!("{} differs between GPUs", odd.format)),
+            );
         }
     }
     hits

@@ -19,7 +19,8 @@ fn run(scope: &Scope, findings: &mut Vec<Finding>) -> CheckOutcome {
     let hit = |&gpu: &GpuId| {
         let (origin, error) =
             errors(scope, gpu).find(|(_, error)| !asks_for_reset(error) && error.call != VendorError::SKIPPED)?;
-        Some(Hit { gpu, severity: severity(scope, gpu), what: format!("no answer to the driver: {error}"), origin })
+        let hit = Hit::on(gpu, severity(scope, gpu), format!("no answer to the driver: {error}"), origin);
+        Some(hit.brief(format!("no answer to the driver; {error}")))
     };
     let lost: Vec<_> = gpus.iter().filter_map(hit).collect();
     let answering =

@@ -28,9 +28,12 @@ fn run(scope: &Scope, findings: &mut Vec<Finding>) -> CheckOutcome {
     }
     for gpu in gpu_ids(scope) {
         let refusal = errors(scope, gpu).find(|(_, error)| asks_for_reset(error));
-        let refusal = refusal.map(|(origin, error)| (origin, error.to_string()));
-        let canary = || failed_canary(scope, gpu).and_then(|(index, what)| Some((origins.get(index)?, what)));
-        hits.extend(refusal.or_else(canary).map(|(origin, what)| Hit { gpu, severity: Severity::Fail, what, origin }));
+        let refusal = refusal.map(|(origin, error)| Hit::on(gpu, Severity::Fail, error.to_string(), origin));
+        hits.extend(refusal.or_else(|| {
+            let (index, how) = failed_canary(scope, gpu)?;
+            let what = format!("after a worker on it was killed, a copy on this GPU alone {how}");
+            Some(Hit::on(gpu, Severity::Fail, what, origins.get(index)?).brief(format!("a copy {how}")))
+        }));
     }
     findings.extend(findings_from(scope, &RULE, hits));
     CheckOutcome::Unlisted
@@ -65,7 +68,7 @@ fn failed_canary(scope: &Scope, gpu: GpuId) -> Option<(usize, String)> {
     // A GPU that has never finished a copy is blamed for that copy instead, unless other traffic broke on it.
     let is_copy = |attempt: &Attempt| attempt.job.stage() == Some(Stage::P2p);
     let broke_later = attempts.iter().take(index).any(|it| used(it) && it.finished() == is_copy(it));
-    broke_later.then(|| (index, format!("after a worker on it was killed, a copy on this GPU alone {how}")))
+    broke_later.then_some((index, how))
 }
 
 #[cfg(test)]

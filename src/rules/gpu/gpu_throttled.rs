@@ -1,3 +1,5 @@
+use itertools::Itertools;
+
 use super::soak;
 use crate::model::{
     Action, Finding, GpuState, HARDWARE_SLOWDOWN, Moment, RuleId, SLOWDOWNS, Severity, Sourced, Telemetry,
@@ -51,7 +53,9 @@ fn in_a_soak(telemetry: &Sourced<Telemetry>) -> Option<Hit<'_>> {
     let (reasons, counts) = (describe_slowdowns(events), format!("{} of {} readings", whole.slowdowns, whole.readings));
     let mut what = format!("clocks held down by {reasons} in {counts} of the soak, first after {:.0} s", first.at_s);
     what.extend(whole.temperature_c.map(|celsius| format!(", at up to {celsius} C")));
-    Some(Hit { gpu: telemetry.gpu.into(), severity: Severity::Fail, what, origin: &telemetry.origin })
+    let brief =
+        whole.temperature_c.map(|celsius| format!("{celsius} C")).into_iter().chain([counts, reasons]).join("; ");
+    Some(Hit::on(telemetry.gpu, Severity::Fail, what, &telemetry.origin).brief(brief))
 }
 
 fn slowdown<'a>(scope: &Scope, state: &'a Sourced<GpuState>) -> Option<Hit<'a>> {

@@ -13,7 +13,7 @@ use crate::rules::status::{Hit, finding_about};
 use crate::rules::traffic::data_corruption::in_words;
 use crate::rules::traffic::low_bandwidth;
 use crate::rules::{CheckOutcome, Scope};
-use crate::text::{gpu_list, rate_range};
+use crate::text::{gpu_list, plural, rate_range};
 
 pub const CHECK: &str = "memory";
 /// With less than this share covered, the memory is not called good.
@@ -108,15 +108,16 @@ fn faults(result: &Sourced<MemoryResult>) -> Vec<Hit<'_>> {
             Some(SecondRead::Right) => "a second read was right, so the reading went wrong",
             Some(SecondRead::Unknown) | None => "it was not read again",
         };
-        format!("{when}the memory test read {}; {again}", in_words(found, "word"))
+        let what = format!("{when}the memory test read {}; {again}", in_words(found, "word"));
+        (what, plural(found.wrong as usize, "wrong word"))
     });
     let in_shared = result.shared.wrong.as_ref().map(|wrong| {
         let found = wrong.mismatches.as_ref().map_or("wrong words".into(), |found| in_words(found, "word"));
         let (sms, replays) =
             (stage::name_sms(wrong, result.shared.sms), stage::describe_replays(wrong, result.shared.sms));
-        format!("{when}the shared memory of {sms} gave {found}; {replays}")
+        (format!("{when}the shared memory of {sms} gave {found}; {replays}"), format!("bad shared memory on {sms}"))
     });
-    let hit = |what| Hit { gpu: result.gpu.into(), severity: Severity::Fail, what, origin: &result.origin };
+    let hit = |(what, brief): (String, String)| Hit::on(result.gpu, Severity::Fail, what, &result.origin).brief(brief);
     in_memory.into_iter().chain(in_shared).map(hit).collect()
 }
 

@@ -36,13 +36,16 @@ fn run(scope: &Scope, findings: &mut Vec<Finding>) -> CheckOutcome {
             |name: &str| PORT_BAD_CHECKSUMS.contains(&name) || blames_the_port && PORT_GAVE_UP.contains(&name);
         let risen = rise.counts.iter().filter(|(name, _)| is_judged(name));
         let counts = risen.map(|(name, count)| format!("{name} +{count}")).join(", ");
-        (!counts.is_empty()).then(|| format!("{}: {counts}", rise.period))
+        (!counts.is_empty()).then_some((rise.period, counts))
     };
     let mut stuck = Vec::new();
     for last in data_ports(scope.facts).into_iter().filter(|_| scope.node.is_live()) {
         let (port, Some(first)) = (last.id(), scope.facts.nic(&last.id())) else { continue };
-        if let Some(counts) = scope.periods.rises(Samples::of_port(scope.facts, last)).iter().find_map(describe) {
-            let finding = RULE.finding(Severity::Warn, format!("port {port} counted errors {counts}"));
+        if let Some((period, counts)) =
+            scope.periods.rises(Samples::of_port(scope.facts, last)).iter().find_map(describe)
+        {
+            let finding =
+                RULE.finding(Severity::Warn, format!("port {port} counted errors {period}: {counts}")).brief(counts);
             findings.push(finding.about([port.part()]).citing([scope.cite(&last.origin)]));
         }
         let names = first.counters.iter().filter(|&(name, &value)| counter::is_at_its_ceiling(name, value));
@@ -81,6 +84,7 @@ fn lossy_port(scope: &Scope) -> Option<Finding> {
     let ((most, port, rise), (next, ..)) = all.sorted_by_key(|&(count, ..)| Reverse(count)).next_tuple()?;
     let message = format!("port {} resent {most} packets {}, and no other more than {next}", port.id(), rise.period);
     let finding = RULE.finding(Severity::Warn, message).about([port.id().part()]).citing([scope.cite(rise.origin)]);
+    let finding = finding.brief(format!("{most} packets resent"));
     let finding = finding.first_step("Run `fabcheck rdma --wire`, which tells this port's cable from its partners'.");
     (most > MANY_RESENT && most / TIMES_THE_OTHERS >= next).then_some(finding)
 }

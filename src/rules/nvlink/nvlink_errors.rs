@@ -66,7 +66,8 @@ fn high_total(state: &Sourced<GpuState>) -> Option<Hit<'_>> {
     let mut on_links = state.counters.iter().filter_map(|(key, &count)| Some((counter::link_of(key)?, count)));
     let ((name, link), count) = on_links.find(|&((name, _), count)| count >= limit(name))?;
     let name = name.trim_start_matches(counter::NVLINK);
-    Some(Hit::new(state, Severity::Warn, format!("NVLink {link} has counted {count} {name} errors since its reset")))
+    let what = format!("NVLink {link} has counted {count} {name} errors since its reset");
+    Some(Hit::new(state, Severity::Warn, what).brief(format!("{count} {name} errors")))
 }
 
 /// With the GPU that all the bad links lead to, if there is one.
@@ -77,13 +78,16 @@ fn errors<'a>(scope: &Scope, state: &GpuState, rise: &Rise<'a>) -> Option<(Hit<'
     let is_bad = |wanted: &str| bad.clone().any(|(name, _)| name == wanted);
     let on_links = rise.counts.keys().filter_map(|key| counter::link_of(key)).filter(|(name, _)| is_bad(name));
     let links: Vec<_> = on_links.map(|(_, link)| link).sorted().dedup().collect();
-    let recovered = is_bad(counter::NVLINK_RECOVERY) || is_bad(counter::NVLINK_FAILED_RECOVERY);
+    let is_recovery = |name: &str| [counter::NVLINK_RECOVERY, counter::NVLINK_FAILED_RECOVERY].contains(&name);
+    let recovered = bad.clone().any(|(name, _)| is_recovery(name));
     let severity = if recovered { Severity::Fail } else { Severity::Warn };
-    let counts = bad.map(|(name, count)| format!("{} +{count}", name.trim_start_matches(counter::NVLINK))).join(", ");
+    let show = |(name, count): (&String, &u64)| format!("{} +{count}", name.trim_start_matches(counter::NVLINK));
+    let brief = bad.clone().sorted_by_key(|(name, _)| !is_recovery(name)).map(show).join("; ");
+    let counts = bad.map(show).join(", ");
     let what = format!("errors on NVLink {} {}: {counts}", links.iter().join(", "), rise.period).replace("  ", " ");
     let far_ends = state.links.iter().filter(|link| links.contains(&link.index)).map(|link| link.far_bus_id);
     let peer = far_ends.dedup().exactly_one().ok().flatten().map(|bus_id| scope.facts.gpu_at(bus_id));
-    (!counts.is_empty()).then_some((Hit { gpu: state.gpu, severity, what, origin: rise.origin }, peer))
+    (!counts.is_empty()).then_some((Hit::on(state.gpu, severity, what, rise.origin).brief(brief), peer))
 }
 
 #[cfg(test)]

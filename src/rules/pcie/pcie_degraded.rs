@@ -26,7 +26,7 @@ pub static RULE: Rule = Rule {
 
 fn run(scope: &Scope, findings: &mut Vec<Finding>) -> CheckOutcome {
     let gpus = gpu_ids(scope).into_iter().filter(|&id| !GpuModel::at(scope.facts, id).on_c2c);
-    let (mut hits, mut briefs, mut seen, mut all_loaded) = (Vec::new(), Vec::new(), Vec::new(), true);
+    let (mut hits, mut seen, mut all_loaded) = (Vec::new(), Vec::new(), true);
     for id in gpus {
         let unknown = Gpu { id, ..Gpu::default() };
         let gpu = scope.facts.gpu(id).map_or(&unknown, |gpu| gpu);
@@ -40,14 +40,10 @@ fn run(scope: &Scope, findings: &mut Vec<Finding>) -> CheckOutcome {
             gpu.bus_id.iter().flat_map(|&bus_id| links_above(scope.facts, bus_id).into_iter().skip(1).flatten());
         for link in own.into_iter().chain(above) {
             let Some((severity, what, origin)) = shortfall(&link, data_centre) else { continue };
-            briefs.extend(scope.judges(id).then(|| (severity, brief(&link))));
-            hits.push(Hit { gpu: id, severity, what, origin });
+            hits.push(Hit { gpu: id, severity, what, brief: brief(&link), origin });
         }
     }
-    findings.extend(findings_from(scope, &RULE, hits).into_iter().map(|finding| {
-        let quoted = briefs.iter().find(|(severity, _)| *severity == finding.severity);
-        Finding { brief: quoted.and_then(|(_, brief)| brief.clone()), ..finding }
-    }));
+    findings.extend(findings_from(scope, &RULE, hits));
     findings.extend(network_adapters(scope));
     let links = seen.iter().map(|link| if all_loaded { link.to_string() } else { format!("x{}", link.width) });
     match (links.unique().join(", "), all_loaded) {

@@ -37,7 +37,9 @@ fn run(scope: &Scope, findings: &mut Vec<Finding>) -> CheckOutcome {
         let own = scope.periods.rises(own).into_iter().map(|rise| (None, rise));
         let rises = own.chain(rises_at(pci_paths(facts, [gpu.bus_id].into_iter()))).collect_vec();
         compared |= !rises.is_empty();
-        hits.extend(errors(&rises).map(|(severity, what, origin)| Hit { gpu: gpu.id, severity, what, origin }));
+        hits.extend(
+            errors(&rises).map(|(severity, what, brief, origin)| Hit::on(gpu.id, severity, what, origin).brief(brief)),
+        );
     }
     findings.extend(findings_from(scope, &RULE, hits));
     // A bridge that an adapter shares with a GPU was judged with the GPU.
@@ -46,8 +48,8 @@ fn run(scope: &Scope, findings: &mut Vec<Finding>) -> CheckOutcome {
         let mut own = pci_paths(facts, [port.bus_id].into_iter());
         own.retain(|device| !judged.contains(device));
         judged.extend(&own);
-        findings.extend(errors(&rises_at(own).collect_vec()).map(|(severity, what, origin)| {
-            let finding = RULE.finding(severity, format!("adapter {}: {what}", port.name));
+        findings.extend(errors(&rises_at(own).collect_vec()).map(|(severity, what, brief, origin)| {
+            let finding = RULE.finding(severity, format!("adapter {}: {what}", port.name)).brief(brief);
             finding.about([port.id().part()]).citing([scope.cite(origin)])
         }));
     }
@@ -60,8 +62,8 @@ fn run(scope: &Scope, findings: &mut Vec<Finding>) -> CheckOutcome {
     }
 }
 
-/// Describes the worst period of one path.
-fn errors<'a>(rises: &[Placed<'a>]) -> Option<(Severity, String, &'a Origin)> {
+/// Describes the worst period of one path, in full and by its worst count.
+fn errors<'a>(rises: &[Placed<'a>]) -> Option<(Severity, String, String, &'a Origin)> {
     let mut bad = Vec::new();
     for (at, rise) in rises {
         let tolerated = TOLERATED_PER_MINUTE * (rise.allowance_s / 60.0).ceil();
@@ -73,12 +75,13 @@ fn errors<'a>(rises: &[Placed<'a>]) -> Option<(Severity, String, &'a Origin)> {
                 _ => continue,
             };
             let place = at.map_or(String::new(), |bus_id| format!(" at {bus_id}"));
-            bad.push((severity, rise, format!("{name} +{count}{place}")));
+            bad.push((severity, rise, format!("{name} +{count}"), place));
         }
     }
-    let &(severity, worst, _) = bad.iter().min_by_key(|(severity, ..)| Reverse(*severity))?;
-    let counts = bad.iter().filter(|(_, rise, _)| rise.period == worst.period).map(|(.., count)| count).join(", ");
-    Some((severity, format!("PCIe errors {}: {counts}", worst.period), worst.origin))
+    let &(severity, worst, ref brief, _) = bad.iter().min_by_key(|(severity, ..)| Reverse(*severity))?;
+    let counts = bad.iter().filter(|(_, rise, ..)| rise.period == worst.period);
+    let counts = counts.map(|(.., count, place)| format!("{count}{place}")).join(", ");
+    Some((severity, format!("PCIe errors {}: {counts}", worst.period), brief.clone(), worst.origin))
 }
 
 #[cfg(test)]

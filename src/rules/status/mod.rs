@@ -14,12 +14,22 @@ pub struct Hit<'a> {
     pub severity: Severity,
     /// This completes a sentence that starts with "GPU 3: ".
     pub what: String,
+    /// For the finding's brief, where `what` does not begin with its figure.
+    pub brief: Option<String>,
     pub origin: &'a Origin,
 }
 
 impl<'a> Hit<'a> {
     pub fn new(state: &'a Sourced<GpuState>, severity: Severity, what: impl Into<String>) -> Self {
-        Self { gpu: state.gpu, severity, what: what.into(), origin: &state.origin }
+        Self::on(state.gpu, severity, what, &state.origin)
+    }
+
+    pub fn on(gpu: impl Into<GpuId>, severity: Severity, what: impl Into<String>, origin: &'a Origin) -> Self {
+        Self { gpu: gpu.into(), severity, what: what.into(), brief: None, origin }
+    }
+
+    pub fn brief(self, words: impl Into<String>) -> Self {
+        Self { brief: Some(words.into()), ..self }
     }
 }
 
@@ -47,7 +57,8 @@ pub fn finding_about(scope: &Scope, rule: &Rule, hits: &[Hit], subjects: Vec<Par
         count if count == gpu_ids(scope).len() => format!("all {count} GPUs"),
         _ => format!("GPUs {}", alike.iter().map(|hit| hit.gpu).join(", ")),
     };
-    let mut finding = rule.finding(severity, format!("{who}: {}", first.what)).about(subjects);
+    let brief = first.brief.as_ref().unwrap_or(&first.what);
+    let mut finding = rule.finding(severity, format!("{who}: {}", first.what)).brief(brief).about(subjects);
     finding.details.extend(others.iter().map(|hit| format!("GPU {}: {}", hit.gpu, hit.what)));
     Some(finding.citing(hits.iter().map(|hit| scope.cite(hit.origin))))
 }

@@ -56,8 +56,10 @@ fn of_groups(scope: &Scope, all: &[&Measurement], first: &Measurement) -> Vec<Fi
         let among = if calls > 1 { format!("in {calls} calls, ") } else { String::new() };
         format!("{among}{} of {bytes} bytes gave {}", it.label, describe(it, "element").unwrap_or_default())
     };
-    let brief =
-        |it: &Measurement| format!("{}; in {}", plural(it.wrong.unwrap_or(0) as usize, "wrong element"), it.label);
+    let brief = |it: &Measurement| {
+        let wrong = it.corruption.map(|found| found.wrong).or(it.wrong).unwrap_or(0);
+        format!("{}; in {}", plural(wrong as usize, "wrong element"), it.label)
+    };
     let traced = |incident: Incident| {
         let wrong = all.iter().find(|it| it.wrong.is_some() && it.origin == Origin::Attempt(incident.index))?;
         Some(

@@ -167,7 +167,7 @@ fn errors(scope: &Scope, nic: &Nic) -> Option<Finding> {
         let all = risen(counter::PORT_FLAPS).chain(risen(counter::PORT_DAMAGE));
         let counts = all.map(|(name, count)| format!("{name} +{count}")).join(", ");
         let message = format!("port {} {what} {}: {counts}", nic.id(), rise.period);
-        Some(RULE.finding(severity, message).only_step(RULE.next_steps[0]))
+        Some(RULE.finding(severity, message).brief(counts).only_step(RULE.next_steps[0]))
     };
     rises(scope, nic).iter().filter_map(finding).min_by_key(|finding| Reverse(finding.severity))
 }
@@ -184,7 +184,7 @@ fn slow(scope: &Scope, ports: &[&Sourced<Nic>], nic: &Nic) -> Option<Finding> {
 
 pub fn slow_finding(nic: &Nic, rate: f64, usual: f64, others: &str) -> Finding {
     let message = format!("port {} runs at {rate} Gb/s, and {others} at {usual}", nic.id());
-    RULE.finding(Severity::Warn, message).only_step(RULE.next_steps[0])
+    RULE.finding(Severity::Warn, message).brief(format!("{rate} of {usual} Gb/s")).only_step(RULE.next_steps[0])
 }
 
 #[cfg(test)]
