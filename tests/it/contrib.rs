@@ -57,6 +57,29 @@ fn the_kubernetes_commands_parse() {
 }
 
 #[test]
+fn the_daemonset_records_a_rise_and_outlives_it() {
+    let manifest = read("kubernetes/daemonset.yaml");
+    let block = manifest.split_once("- |\n").and_then(|(_, rest)| rest.split_once("  env:")).unwrap().0;
+    // The pod is told to end during its first sleep.
+    let script = block.replace("/var/lib/fabcheck", "records").replace("/textfile/", "");
+    let script = format!("sleep() {{ kill $$; }}\n{script}");
+    let folder = Folder::new();
+    let pod = |faults: &str| {
+        folder.write("scenario.toml", format!("{HEALTHY}\nhost = 5\nfault = [{faults}]"));
+        let mut command = Command::new(fabsim());
+        command.args(["scenario.toml", "--", "/bin/sh", "-c", &script]).current_dir(folder.path("")).env_clear();
+        Ran::from(command.env("PATH", Path::new(FABCHECK).parent().unwrap()))
+    };
+    assert!(pod("").stdout.starts_with("PASS"));
+    let ran = pod("{ kind = 'nvlink-errors', when = 'before', gpus = [2] }");
+    assert_eq!(ran.code, Some(0), "{}", ran.stderr);
+    assert!(ran.stdout.contains("nvlink-errors gpu:2") && ran.stdout.contains("+6027"), "{}", ran.stdout);
+    let metrics = folder.read("fabcheck-probe.prom");
+    assert!(metrics.lines().any(|it| it.contains("rule=\"nvlink-errors\"") && it.contains("host=\"node5\"")));
+    assert!(folder.path("records/node5").is_dir());
+}
+
+#[test]
 fn the_gate_passes_a_new_driver_unless_it_is_slower() {
     let [baseline, gate] = &commands("gitlab/driver-upgrade.yml", "- ")[..] else { panic!("expected two commands") };
     let folder = Folder::new();
@@ -72,6 +95,8 @@ fn the_gate_passes_a_new_driver_unless_it_is_slower() {
 fn the_service_writes_metrics_of_a_faulty_node() {
     let args = commands("systemd/fabcheck-probe.service", "ExecStart=")[0].join(" ");
     let folder = Folder::new();
-    assert_eq!(folder.simulate(LINK_DOWN, &args.replace("/var/lib/node_exporter/textfile/", "")).code, Some(1));
+    let args = args.replace("/var/lib/node_exporter/textfile/", "").replace("/var/lib/", "");
+    assert_eq!(folder.simulate(LINK_DOWN, &args).code, Some(1));
     assert!(folder.read("fabcheck-probe.prom").contains("rule=\"nvlink-down\""));
+    assert!(folder.path("fabcheck-probe").is_dir());
 }
