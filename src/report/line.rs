@@ -42,7 +42,7 @@ fn describe(bundle: &Bundle, finding: &Finding, start: &str) -> String {
     let needed = figure.find("; ").unwrap_or(figure.len()).min(FIGURE_BYTES);
     let room = MAX_BYTES.saturating_sub(start.len() + ": ".len() + inner.len() + needed);
     let first_few = |shown: usize| {
-        let more = (shown < parts.len()).then(|| format!(" +{}", parts.len() - shown)).unwrap_or_default();
+        let more = if shown < parts.len() { format!(" +{}", parts.len() - shown) } else { String::new() };
         printable(&parts[..shown].iter().map(|part| format!(" {part}")).chain([more]).join(""))
     };
     let mut lists = std::iter::once(in_full).chain((1..=parts.len().min(room / 2)).rev().map(first_few));
