@@ -67,6 +67,23 @@ def baseline(machine: Machine) -> str:
     return "10 runs raised no regression"
 
 
+def records(machine: Machine) -> str:
+    reports = [machine.passes(f"{command} --record log") for command in ["probe", "run"] * 6]
+    compared = [check["status"] for report in reports for check in report["checks"] if check["name"] == "previous-record"]
+    assert compared == ["skipped"] + ["pass"] * 11, compared
+    [gpu] = reports[0]["nodes"][0]["facts"]["gpus"]
+    query = ["nvidia-smi", "--query-gpu=serial,name,driver_version,vbios_version", "--format=csv,noheader"]
+    serial, name, driver, vbios = subprocess.run(query, capture_output=True, text=True, check=True).stdout.strip().split(", ")
+    [part] = machine.passes("history log")["history"]["parts"]
+    assert part["identity"]["serial"] == serial and part["trends"], part
+    order = f"[inventory]\ngpu_model = '{name}'\ndriver = '>={driver}'\nvbios = '{vbios}'\necc = true\nnccl = '>=2.18'\n"
+    Path("order.toml").write_text(order)
+    machine.passes("probe --policy order.toml")
+    Path("order.toml").write_text(order.replace(f">={driver}", f">{driver}"))
+    assert machine.judge("probe --policy order.toml")["findings"][0]["rule"] == "inventory-policy"
+    return f"12 records and their history passed; part {gpu['part_number']}, module {gpu['module_id']}"
+
+
 def busy_host(machine: Machine) -> str:
     machine.passes("run --out quiet.json")
     churn = "a = bytearray(1 << 28); b = bytearray(1 << 28)\nwhile True: a[:] = b"
@@ -204,8 +221,8 @@ def two_nodes(machine: Machine) -> str:
 
 
 CHECKS: list[Callable[[Machine], str]] = [
-    in_a_row, baseline, busy_host, one_process, soak, pulses, stopped_worker, lost_rank, collectives, types, setup_errors, memory,
-    sanitizer, two_nodes,
+    in_a_row, baseline, records, busy_host, one_process, soak, pulses, stopped_worker, lost_rank, collectives, types, setup_errors,
+    memory, sanitizer, two_nodes,
 ]
 
 
