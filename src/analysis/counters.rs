@@ -109,6 +109,10 @@ impl<'a> Periods<'a> {
         &self.earlier
     }
 
+    pub fn has_a_record_of(&self, gpu: &Gpu) -> bool {
+        self.earlier.iter().any(|previous| !previous.is_baseline && has_judged(previous, gpu))
+    }
+
     /// One entry for each period at both of whose ends the part was sampled, with the run's first.
     pub fn rises(&self, samples: Option<Samples<'a>>) -> Vec<Rise<'a>> {
         let Some(Samples { first: (first, origin), after }) = samples else { return Vec::new() };
@@ -133,8 +137,7 @@ impl<'a> Periods<'a> {
     pub fn novelty(&self, event: &LogEvent) -> Option<(bool, Period)> {
         let (facts, age_s) = (&self.node.facts, event.age_s?);
         let gpu = event.subject.iter().flat_map(|part| part.gpus()).find_map(|gpu| facts.gpu(gpu));
-        let gpu = gpu.map(|gpu| Totals { of: Counted::Gpu, bus_id: gpu.bus_id, ..Totals::default() });
-        let judged = self.earlier.iter().filter(|it| gpu.as_ref().is_none_or(|gpu| totals_in(it, gpu).is_some()));
+        let judged = self.earlier.iter().filter(|it| gpu.is_none_or(|gpu| has_judged(it, gpu)));
         let logs = judged.filter_map(|&previous| Some((previous, previous.kernel_log.as_ref()?)));
         let verdicts = logs.unique_by(|(previous, _)| previous.is_baseline).map(|(previous, log)| {
             let is_new = log.iter().find(|line| line.key == event.key()).is_none_or(|line| {
@@ -155,6 +158,10 @@ fn period_since(previous: &Previous) -> Period {
     if previous.is_baseline { Period::SinceBaseline } else { Period::SinceRecord }
 }
 
+fn has_judged(previous: &Previous, gpu: &Gpu) -> bool {
+    totals_in(previous, &Totals { of: Counted::Gpu, bus_id: gpu.bus_id, ..Totals::default() }).is_some()
+}
+
 pub fn totals_in<'a>(previous: &'a Previous, part: &Totals) -> Option<&'a Totals> {
     previous.totals.iter().find(|totals| totals.is_of_the_same_part(part))
 }
@@ -165,7 +172,7 @@ pub fn pci_paths(facts: &Facts, ends: impl Iterator<Item = Option<BusId>>) -> Ve
 }
 
 /// The last totals of the parts that a run judged. The others' rises are left for a run that does judge them.
-pub fn last_totals(node: &Node, request: &Request) -> Vec<Totals> {
+fn last_totals(node: &Node, request: &Request) -> Vec<Totals> {
     let (facts, gpus, ports) = (&node.facts, node.chosen_gpus(request), data_ports(&node.facts));
     let devices = pci_paths(facts, gpus.iter().map(|gpu| gpu.bus_id).chain(ports.iter().map(|port| port.bus_id)));
     let samples = (gpus.iter().map(|gpu| Samples::of_gpu(facts, gpu.id)))
@@ -185,13 +192,19 @@ pub fn as_previous(bundle: &Bundle, node: &Node, file: &str, is_baseline: bool) 
     let was_read = node.has_inventory() && node.summary.is_none();
     let was_read = was_read && node.facts.why_unavailable(Unavailable::KERNEL_LOG).is_none();
     let length = SignedDuration::try_from_secs_f64(bundle.duration_s()).unwrap_or_default();
+    let (mut totals, periods) = (last_totals(node, &bundle.request), Periods::new(node, bundle.time));
+    // A port that went down stays a fault until it is up again.
+    for port in totals.iter_mut().filter(|port| port.up == Some(false)) {
+        let mut earlier = periods.earlier.iter().filter(|it| !it.is_baseline).filter_map(|it| totals_in(it, port));
+        port.up = Some(earlier.any(|then| then.up == Some(true)));
+    }
     let fact = Previous {
         is_baseline,
         file: file.into(),
         obstacle: None,
         time: bundle.time.checked_add(length).unwrap_or(bundle.time),
         boot: Boot::of(node, bundle.time),
-        totals: last_totals(node, &bundle.request),
+        totals,
         kernel_log: was_read.then(|| by_key.map(line).sorted_by(|a, b| a.key.cmp(&b.key)).collect()),
     };
     Sourced { origin: Origin::line(file, 1), fact }

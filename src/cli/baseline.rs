@@ -5,9 +5,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 
 use super::flags::JudgeFlags;
+use super::record::reveal_own_boot;
 use crate::analysis::compare::{self, DEFAULT_TOLERANCE_PERCENT};
 use crate::analysis::counters::{Periods, as_previous};
-use crate::model::{Bundle, Previous, Sourced, Status};
+use crate::model::{Bundle, Node, Previous, Sourced, Status};
 use crate::{parse, rules};
 
 #[derive(clap::Args, Default)]
@@ -53,7 +54,14 @@ impl Earlier {
     fn of(old: &Bundle, new: &Bundle, file: &str) -> Self {
         let is_itself = old.time == new.time && old.duration_s() == new.duration_s();
         let nodes = old.nodes.iter().filter(|node| node.is_live() && old.time <= new.time && !is_itself);
-        Self(nodes.map(|node| (node.name.clone(), as_previous(old, node, file, true))).collect())
+        let counters = |node: &Node| {
+            let mut previous = as_previous(old, node, file, true);
+            if new.redacted.is_none() {
+                reveal_own_boot(&mut previous, old);
+            }
+            (node.name.clone(), previous)
+        };
+        Self(nodes.map(counters).collect())
     }
 
     /// A container has a new name each time, so a lone node is tried under any. The boot id then decides.

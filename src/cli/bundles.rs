@@ -44,6 +44,9 @@ impl<'a> Bundles<'a> {
                     let path = entry.path();
                     if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
                         self.search(&path);
+                    } else if is_json(&path) && path.metadata().is_ok_and(|it| !it.is_file()) {
+                        // Opening a pipe would wait for ever.
+                        self.unreadable.push(format!("cannot read {}: it is not a plain file", path.display()));
                     } else if is_json(&path) {
                         self.files.push(path);
                     }

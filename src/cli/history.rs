@@ -27,6 +27,7 @@ pub struct Args {
     paths: Vec<PathBuf>,
     #[command(flatten)]
     tolerance: Tolerance,
+    // Of a policy, only the severities and the waivers apply.
     #[command(flatten, next_help_heading = "Judging")]
     site: SiteFlags,
     #[command(flatten)]
@@ -47,7 +48,9 @@ pub fn run(args: Args) -> Result<Exit> {
     // A bundle's time has whole seconds only.
     all.sort_by_cached_key(|(index, sample)| (sample.time, saved_at(&bundles.files[*index]), *index));
     let runs = all.into_iter().map(|(_, sample)| sample);
-    let mut runs = runs.unique_by(|it| (it.host.clone(), it.time, it.duration_s.to_bits())).collect_vec();
+    let mut runs = runs
+        .unique_by(|it| (it.host.clone(), it.time, it.duration_s.to_bits(), it.coverage.across_nodes))
+        .collect_vec();
     judge_the_gaps(&mut runs);
 
     let mut bundle = new_bundle(Command::History, request);

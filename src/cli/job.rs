@@ -166,7 +166,7 @@ impl LaunchedTask {
     }
 
     fn hello(&self, bundle: &Bundle) -> Hello {
-        let boot_id = crate::host::read_trimmed(crate::host::system_path("/proc/sys/kernel/random/boot_id"));
+        let boot_id = crate::host::system::boot_id();
         let (version, command, host) = (bundle.version.clone(), self.command.clone(), bundle.host.clone());
         let Launch { rank, tasks, .. } = self.launch;
         Hello { version, command, rank, tasks, host, boot_id: boot_id.unwrap_or_default() }

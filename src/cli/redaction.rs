@@ -59,6 +59,11 @@ pub fn text(text: &str) -> String {
     redactor().map_or_else(|| text.into(), |mut redactor| redactor.text(text))
 }
 
+/// What `--redact` makes of the text on this machine, whether or not this run has the flag.
+pub fn pseudonym(text: &str) -> String {
+    Redactor::new(Redaction::Identifiers, &secret()).text(text)
+}
+
 pub fn bundle(bundle: &Bundle) -> Result<Cow<'_, Bundle>> {
     redactor().map_or(Ok(Cow::Borrowed(bundle)), |mut redactor| redactor.bundle(bundle).map(Cow::Owned))
 }

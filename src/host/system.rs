@@ -7,6 +7,10 @@ use std::io::{BufRead, BufReader};
 use super::{entries, read_trimmed, system_path};
 use crate::model::{NumaNode, System};
 
+pub fn boot_id() -> Option<String> {
+    super::read_trimmed(super::system_path("/proc/sys/kernel/random/boot_id"))
+}
+
 pub fn read() -> System {
     let text = |path| read_trimmed(system_path(path));
     let (vendor, product) = (text("/sys/class/dmi/id/sys_vendor"), text("/sys/class/dmi/id/product_name"));
@@ -24,7 +28,7 @@ pub fn read() -> System {
         kernel: text("/proc/sys/kernel/osrelease"),
         kernel_command_line: text("/proc/cmdline").map(|line| relevant_parameters(&line)),
         uptime_s: uptime_s(),
-        boot_id: text("/proc/sys/kernel/random/boot_id"),
+        boot_id: boot_id(),
         numa_nodes: numa_nodes(),
         cpus_allowed: super::cpus::allowed(),
         ..System::default()

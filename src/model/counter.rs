@@ -22,6 +22,7 @@ pub const SRAM_UNCORRECTED: &str = "sram-uncorrected";
 pub const SRAM_CORRECTED: &str = "sram-corrected";
 pub const REMAPPED_UNCORRECTED: &str = "remapped-uncorrected";
 pub const REMAPPED_CORRECTED: &str = "remapped-corrected";
+pub const OUTLAST_A_REBOOT: [&str; 2] = [REMAPPED_UNCORRECTED, REMAPPED_CORRECTED];
 
 /// Those of a GPU's memory counts that are known.
 pub fn of_memory(memory: &MemoryHealth) -> impl Iterator<Item = (String, u64)> {

@@ -106,6 +106,9 @@ pub struct Episode {
     pub seen: TimeRange,
     /// No later record shows that it is over.
     pub open: bool,
+    /// It began beside another fault of the part, and may have the same cause.
+    #[serde(default)]
+    pub accompanies: bool,
 }
 
 /// One test's figures over time, in the test's unit.

@@ -69,7 +69,7 @@ pub struct Totals {
     /// A GPU's UUID or an adapter's GUID.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub uuid: Option<String>,
-    /// For a network port.
+    /// For a network port: whether it was up then, or in an earlier record of that boot.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub up: Option<bool>,
     pub counters: BTreeMap<String, u64>,

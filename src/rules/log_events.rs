@@ -7,6 +7,7 @@ use itertools::Itertools;
 use super::gpu::gpu_memory_error;
 use super::{Check, CheckOutcome, Rule, Scope, advice, by_id};
 use crate::analysis::GpuModel;
+use crate::analysis::counters::Period;
 use crate::model::{
     BusId, Finding, GpuId, LogEvent, Meaning, Moment, Node, Outcome, Part, Purpose, Request, RuleId, Severity, Sourced,
 };
@@ -96,8 +97,8 @@ fn ceiling(scope: &Scope, event: &Sourced<LogEvent>, rule: &Rule) -> Option<Seve
     match scope.periods.novelty(event) {
         Some((true, _)) if event.xid.is_some() || rule.id == RuleId::NvswitchError => return Some(Severity::Fail),
         Some((true, _)) => return Some(Severity::Warn),
-        // An earlier run has reported it.
-        Some((false, _)) if scope.request.since_s.is_none() => return Some(Severity::Info),
+        // An earlier record has reported it.
+        Some((false, Period::SinceRecord)) if scope.request.since_s.is_none() => return Some(Severity::Info),
         _ => {}
     }
     Some(match (attempt, event.age_s) {

@@ -4,7 +4,9 @@ use itertools::Itertools;
 use jiff::tz::TimeZone;
 
 use super::run::run_incomplete;
-use crate::model::{Action, Bundle, CheckResult, CheckStatus, Command, Finding, Node, Part, Severity, Waiver};
+use crate::model::{
+    Action, Bundle, CheckResult, CheckStatus, Command, Finding, GpuId, Node, Part, PartHistory, Place, Severity, Waiver,
+};
 
 /// `node` is the one whose parts the finding names, unless they name their node themselves. Applying it twice does no harm.
 pub fn apply(bundle: &Bundle, node: Option<&Node>, finding: &mut Finding) {
@@ -52,18 +54,24 @@ pub fn apply(bundle: &Bundle, node: Option<&Node>, finding: &mut Finding) {
     }
 }
 
-fn covers(bundle: &Bundle, node: Option<&Node>, subject: &Part, part: &Part) -> bool {
-    let (name, part) = part.split();
+fn covers(bundle: &Bundle, node: Option<&Node>, subject: &Part, named: &Part) -> bool {
+    let (name, part) = named.split();
     let node = name.map_or(node, |name| bundle.nodes.iter().find(|node| node.name == name));
+    // A history holds no nodes, and names no host if it has only one.
+    let only_host = bundle.history.as_ref().and_then(|history| history.hosts.iter().exactly_one().ok());
+    let host = name.or(node.map(|node| &*node.name)).or(only_host.map(|host| &*host.name));
     let is_on = |name: &String| match part {
         Part::Node(own) => own == name,
-        _ => node.is_some_and(|node| node.name == *name),
+        _ => host == Some(name),
     };
+    let mut places = bundle.history.iter().flat_map(|history| &history.parts).filter_map(PartHistory::place);
+    let is_at = |place: &Place, gpu| Some(&*place.host) == host && place.bus_id.map(GpuId::Bus) == Some(gpu);
     match subject {
         Part::Node(name) => is_on(name),
-        Part::Within(name, inner) => is_on(name) && covers(bundle, node, inner, part),
+        Part::Within(name, inner) => is_on(name) && covers(bundle, node, inner, named),
         // In a VM, a GPU's slow host copies are laid to the host.
         Part::Gpu(_) if *part == Part::Host => true,
+        Part::Gpu(id) if places.any(|place| place.part == *part && is_at(place, *id)) => true,
         // A bus id names the same GPU inside a container, where its index differs.
         Part::Gpu(id) => part.gpus().contains(&node.and_then(|node| node.facts.gpu(*id)).map_or(*id, |gpu| gpu.id)),
         _ => subject == part,

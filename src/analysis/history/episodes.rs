@@ -1,7 +1,7 @@
 //! Joins the records that show one fault, so that a fault that lasts counts once.
 
-use super::Sample;
-use crate::model::{Action, Boot, Command, Episode, Fault, Severity, Status, TimeRange};
+use super::sample::{Coverage, Sample, Seen};
+use crate::model::{Action, Boot, Episode, TimeRange};
 
 /// A part that was sound for this long starts afresh.
 pub const REMEMBERED_DAYS: i64 = 90;
@@ -13,37 +13,45 @@ pub struct Episodes(Vec<Tracked>);
 struct Tracked {
     episode: Episode,
     boot: Boot,
-    /// The commands that showed it. A probe that passes says nothing of a fault that only traffic shows.
-    commands: Vec<Command>,
+    /// What each kind of run that showed it had tested. Only a run that tests as much can clear it.
+    shown_by: Vec<Coverage>,
 }
 
 impl Episodes {
     /// Takes a record that judged the part, with the part's faults in it, worst first.
-    pub fn add(&mut self, sample: &Sample, faults: &[&Fault]) {
-        let mut is_continued = false;
-        for Tracked { episode, boot, commands } in self.0.iter_mut().filter(|it| it.episode.open) {
-            let same = faults.iter().find(|fault| fault.rule == episode.fault.rule);
-            let would_show_it = sample.traffic || commands.contains(&sample.command);
-            match same {
-                Some(&fault) if episode.host == sample.host && boot.is(&sample.boot) != Some(false) => {
-                    if fault.severity > episode.fault.severity {
-                        (episode.fault, episode.file) = (fault.clone(), sample.file.clone());
-                    }
-                    episode.seen.add(sample.time);
-                    commands.extend((!would_show_it).then(|| sample.command.clone()));
-                    is_continued |= fault.severity == faults[0].severity;
-                }
-                // It has come back after a reboot or a move, and counts again.
-                Some(_) => episode.open = false,
-                None => episode.open = !(would_show_it && is_conclusive(sample)),
-            }
+    pub fn add(&mut self, sample: &Sample, faults: &[&Seen]) {
+        for tracked in self.0.iter_mut().filter(|it| it.episode.open) {
+            tracked.episode.open = match faults.iter().any(|seen| seen.fault.rule == tracked.episode.fault.rule) {
+                // One that has come back after a reboot or a move counts again.
+                true => tracked.is_in_the_boot_of(sample),
+                false => !(sample.is_whole && tracked.shown_by.iter().any(|it| sample.coverage.includes(it))),
+            };
         }
-        // One cause may raise several rules, so a record begins one episode at most.
-        if let Some(&fault) = faults.first().filter(|_| !is_continued) {
-            let seen = TimeRange { first: sample.time, last: sample.time, records: 1 };
-            let (host, file) = (sample.host.clone(), sample.file.clone());
-            let episode = Episode { host, fault: fault.clone(), file, seen, open: true };
-            self.0.push(Tracked { episode, boot: sample.boot.clone(), commands: vec![sample.command.clone()] });
+        let standing = |all: &[Tracked], seen: &Seen| {
+            all.iter().rposition(|it| it.episode.open && it.episode.fault.rule == seen.fault.rule)
+        };
+        let mut worst_counted =
+            faults.iter().filter(|it| standing(&self.0, it).is_some()).map(|it| it.fault.severity).max();
+        for seen @ Seen { fault, across_nodes } in faults {
+            let index = standing(&self.0, seen).unwrap_or_else(|| {
+                let (host, file, seen) = (sample.host.clone(), sample.file.clone(), TimeRange::default());
+                // One cause may raise several rules.
+                let accompanies = worst_counted >= Some(fault.severity);
+                worst_counted = worst_counted.max(Some(fault.severity));
+                let episode = Episode { host, fault: fault.clone(), file, seen, open: true, accompanies };
+                self.0.push(Tracked { episode, boot: sample.boot.clone(), shown_by: Vec::new() });
+                self.0.len() - 1
+            });
+            let Tracked { episode, shown_by, .. } = &mut self.0[index];
+            if fault.severity > episode.fault.severity {
+                (episode.fault, episode.file) = (fault.clone(), sample.file.clone());
+            }
+            episode.seen.add(sample.time);
+            let mut coverage = sample.coverage.clone();
+            coverage.across_nodes = *across_nodes;
+            if !shown_by.contains(&coverage) {
+                shown_by.push(coverage);
+            }
         }
     }
 
@@ -52,8 +60,15 @@ impl Episodes {
     }
 }
 
-fn is_conclusive(sample: &Sample) -> bool {
-    sample.status != Status::Inconclusive && sample.faults.iter().all(|it| it.severity != Severity::Inconclusive)
+impl Tracked {
+    /// A host may be renamed, or redacted with its boot id. A part cannot be in two hosts that booted at one time.
+    fn is_in_the_boot_of(&self, sample: &Sample) -> bool {
+        let by_time = Boot { id: None, ..self.boot.clone() };
+        match self.boot.is(&sample.boot) {
+            same if self.episode.host == sample.host => same != Some(false),
+            same => same == Some(true) || by_time.is(&sample.boot) == Some(true),
+        }
+    }
 }
 
 /// Whether the episode was still seen within the remembered days before `latest`.
@@ -61,7 +76,7 @@ pub fn is_recent(episode: &Episode, latest: jiff::Timestamp) -> bool {
     latest.as_second() - episode.seen.last.as_second() <= REMEMBERED_DAYS * 86_400
 }
 
-/// Whether it points to hardware, and not to software or a setting.
-pub fn is_of_hardware(episode: &Episode) -> bool {
-    episode.fault.action >= Action::Reset
+/// Whether it counts against the hardware: it is no fault of software or settings, and no echo of another.
+pub fn is_an_offence(episode: &Episode) -> bool {
+    episode.fault.action >= Action::Reset && !episode.accompanies
 }

@@ -11,11 +11,12 @@ use itertools::Itertools;
 
 use self::episodes::Episodes;
 use self::parts::Register;
+use self::sample::Seen;
 pub use self::sample::{Sample, samples};
 use self::trends::Trends;
 use super::compare::{digest, shortfall};
 use crate::model::{
-    Boot, DatedChange, Device, Digest, Fault, GpuId, History, HostHistory, Part, RuleId, Series, Severity, Status,
+    Boot, DatedChange, Device, Digest, GpuId, History, HostHistory, Part, RuleId, Series, Severity, Status,
 };
 
 #[derive(Default)]
@@ -95,7 +96,7 @@ impl Host {
 
 /// Enters the record's parts, and gives each its faults and figures. The host gets the rest.
 fn add_parts(sample: &Sample, host: &mut Host, register: &mut Register) {
-    let (mut indices, mut faults) = (Vec::new(), BTreeMap::<usize, Vec<&Fault>>::new());
+    let (mut indices, mut faults) = (Vec::new(), BTreeMap::<usize, Vec<&Seen>>::new());
     for part in &sample.parts {
         let (index, displaced) = register.enter(sample, part);
         let label = |index: usize| register.all[index].history.label().to_owned();
@@ -115,21 +116,21 @@ fn add_parts(sample: &Sample, host: &mut Host, register: &mut Register) {
     };
     let mut of_the_host = Vec::new();
     // What was not tested is no fault. Nor is a damaged record.
-    let is_fault = |it: &&Fault| it.severity != Severity::Inconclusive && it.rule != RuleId::InputUnread;
-    for fault in sample.faults.iter().filter(is_fault) {
+    let is_fault = |it: &&Seen| it.fault.severity != Severity::Inconclusive && it.fault.rule != RuleId::InputUnread;
+    for seen @ Seen { fault, .. } in sample.faults.iter().filter(is_fault) {
         let ends =
             fault.subjects.iter().flat_map(|it| it.gpus().into_iter().map(Part::Gpu).pad_using(1, |_| it.clone()));
         let blamed = ends.filter_map(|end| find(&end)).unique().collect_vec();
-        blamed.iter().for_each(|&index| faults.entry(index).or_default().push(fault));
-        of_the_host.extend(blamed.is_empty().then_some(fault));
+        blamed.iter().for_each(|&index| faults.entry(index).or_default().push(seen));
+        of_the_host.extend(blamed.is_empty().then_some(seen));
     }
     host.episodes.add(sample, &of_the_host);
     faults.iter().for_each(|(&index, faults)| register.all[index].episodes.add(sample, faults));
     // The figures of a run that could not be judged, as on a busy host, prove nothing.
     if sample.status != Status::Inconclusive {
-        host.trends.add(sample.time.as_second(), &sample.figures);
+        host.trends.add(sample, &sample.figures);
         for (part, index) in sample.parts.iter().zip(indices) {
-            register.all[index].trends.add(sample.time.as_second(), &part.figures);
+            register.all[index].trends.add(sample, &part.figures);
         }
     }
 }

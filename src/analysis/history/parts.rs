@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use super::episodes::Episodes;
 use super::sample::{PartSample, Sample};
 use super::trends::{Trends, thinned};
-use crate::model::{Boot, BusId, Identity, PartHistory, Place, Point, Shortfall, TimeRange};
+use crate::model::{Boot, BusId, Identity, PartHistory, Place, Point, Shortfall, TimeRange, counter};
 
 #[derive(Default)]
 pub struct Tracked {
@@ -86,18 +86,18 @@ impl Tracked {
 
     /// What the first record begins with is of unknown age, and is not counted. A new boot begins at zero.
     fn count_errors(&mut self, sample: &Sample, first: &BTreeMap<String, u64>, last: &BTreeMap<String, u64>) {
-        let before = match self.last_counters.replace((sample.boot.clone(), last.clone())) {
+        let before: BTreeMap<_, _> = match self.last_counters.replace((sample.boot.clone(), last.clone())) {
             Some((boot, counters)) if boot.is(&sample.boot) != Some(false) => counters,
-            // Remapped rows outlast a reboot.
-            Some((_, counters)) => counters.into_iter().filter(|(name, _)| name.starts_with("remapped")).collect(),
+            Some((_, counters)) => {
+                counters.into_iter().filter(|(name, _)| counter::OUTLAST_A_REBOOT.contains(&name.as_str())).collect()
+            }
             None => first.clone(),
         };
         let rises = &mut self.history.counter_rises;
-        for (name, &count) in last {
-            let rise = count.checked_sub(before.get(name).copied().unwrap_or(0)).unwrap_or(count);
-            if rise > 0 {
-                rises.entry(name.clone()).and_modify(|sum| *sum = sum.saturating_add(rise)).or_insert(rise);
-            }
+        // A sample leaves out the counters that are zero.
+        let before = last.keys().map(|name| (name.clone(), 0)).chain(before).collect();
+        for (name, rise) in counter::rises_across_resets(&before, last) {
+            rises.entry(name.into()).and_modify(|sum| *sum = sum.saturating_add(rise)).or_insert(rise);
         }
         self.history
             .errors

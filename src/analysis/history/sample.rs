@@ -10,7 +10,8 @@ use crate::analysis::compare::digest;
 use crate::analysis::counters::{Periods, Samples};
 use crate::model::stats::median;
 use crate::model::{
-    Boot, Bundle, Command, Fault, Figure, Finding, Identity, Node, Part, Severity, Shape, Status, Test, counter,
+    Boot, Bundle, Ending, Fault, Figure, Finding, GpuId, Identity, Node, Part, Severity, Shape, Stage, Status, Test,
+    counter,
 };
 
 pub struct Sample {
@@ -19,20 +20,56 @@ pub struct Sample {
     pub time: Timestamp,
     pub duration_s: f64,
     pub boot: Boot,
-    pub command: Command,
+    pub coverage: Coverage,
+    /// It tested all that it set out to.
+    pub is_whole: bool,
+    /// Those that it judged. Figures compare only among runs on the same GPUs, which had the same partners.
+    pub gpus: Vec<GpuId>,
     pub status: Status,
     pub traffic: bool,
     pub simulated: bool,
-    /// Its counters and kernel log were judged against an earlier record's.
+    /// All its GPUs' counters were judged against an earlier record's.
     pub was_compared: bool,
     /// How many lines of the kernel log pointed to a rule.
     pub kernel_lines: u64,
     pub software: BTreeMap<String, String>,
     /// Above `info`, worst first, with parts as the node itself names them.
-    pub faults: Vec<Fault>,
+    pub faults: Vec<Seen>,
     pub parts: Vec<PartSample>,
     /// Of the tests that all GPUs run together.
     pub figures: Vec<Value>,
+}
+
+pub struct Seen {
+    pub fault: Fault,
+    /// The tests between nodes found it.
+    pub across_nodes: bool,
+}
+
+/// How much a run set out to test. A probe has none of it.
+#[derive(Clone, PartialEq)]
+pub struct Coverage {
+    stages: Vec<Stage>,
+    gpus: usize,
+    /// A soak, `--wire` and `--all-paths`.
+    extras: [bool; 3],
+    pub across_nodes: bool,
+}
+
+impl Coverage {
+    fn of(bundle: &Bundle, gpus: usize) -> Self {
+        let request = &bundle.request;
+        let stages = request.stages.iter().copied().filter(|&stage| stage != Stage::Isolate).collect_vec();
+        let extras = [request.soak_s.is_some(), request.wire, request.all_paths];
+        Self { gpus: if stages.is_empty() { 0 } else { gpus }, stages, extras, across_nodes: bundle.cluster.is_some() }
+    }
+
+    pub fn includes(&self, other: &Self) -> bool {
+        other.stages.iter().all(|stage| self.stages.contains(stage))
+            && self.gpus >= other.gpus
+            && self.extras.iter().zip(&other.extras).all(|(own, other)| own >= other)
+            && self.across_nodes >= other.across_nodes
+    }
 }
 
 pub struct PartSample {
@@ -62,7 +99,7 @@ pub fn samples(bundle: &Bundle, file: &str) -> Vec<Sample> {
 
 fn sample(bundle: &Bundle, node: &Node, file: &str) -> Sample {
     let (facts, digest, faults) = (&node.facts, digest::of(node, &bundle.request), faults(bundle, node));
-    let chosen = node.chosen_gpus(&bundle.request);
+    let (chosen, periods) = (node.chosen_gpus(&bundle.request), Periods::new(node, bundle.time));
     let gpus = facts.gpus.iter().map(|gpu| PartSample {
         part: Part::Gpu(gpu.id),
         identity: gpu.identity(),
@@ -89,11 +126,14 @@ fn sample(bundle: &Bundle, node: &Node, file: &str) -> Sample {
         time: bundle.time,
         duration_s: bundle.duration_s(),
         boot: Boot::of(node, bundle.time),
-        command: bundle.command.clone(),
-        status: faults.first().map_or(Status::Pass, |worst| worst.severity.into()),
+        coverage: Coverage::of(bundle, chosen.len()),
+        is_whole: node.ending == Some(Ending::Finished)
+            && faults.iter().all(|it| it.fault.severity != Severity::Inconclusive),
+        gpus: chosen.iter().map(|gpu| gpu.bus_id.map_or(gpu.id, GpuId::Bus)).collect(),
+        status: faults.first().map_or(Status::Pass, |worst| worst.fault.severity.into()),
         traffic: bundle.verdict.traffic,
         simulated: bundle.simulated,
-        was_compared: Periods::new(node, bundle.time).earlier().iter().any(|it| !it.is_baseline),
+        was_compared: chosen.iter().all(|gpu| periods.has_a_record_of(gpu)),
         kernel_lines: kernel_lines.map(|line| line.count).fold(0, u64::saturating_add),
         parts: gpus.chain(adapters).collect(),
         figures: medians(digest.figures.iter().filter(|it| it.series.test.shape() == Shape::Group)),
@@ -103,13 +143,14 @@ fn sample(bundle: &Bundle, node: &Node, file: &str) -> Sample {
 }
 
 /// A finding that names no node is every node's.
-fn faults(bundle: &Bundle, node: &Node) -> Vec<Fault> {
+fn faults(bundle: &Bundle, node: &Node) -> Vec<Seen> {
     let is_own = |part: &&Part| part.node().is_none_or(|name| name == node.name);
     let raised = bundle.findings.iter().filter(|finding| finding.severity > Severity::Info);
     let own = raised.filter(|finding| finding.subjects.is_empty() || finding.subjects.iter().any(|it| is_own(&it)));
     let fault = |finding: &Finding| {
         let subjects = finding.subjects.iter().filter(is_own).map(|part| part.split().1.clone()).collect();
-        Fault { subjects, ..digest::fault(finding) }
+        let across_nodes = finding.evidence.iter().any(|place| place.starts_with("/cluster"));
+        Seen { fault: Fault { subjects, ..digest::fault(finding) }, across_nodes }
     };
     own.map(fault).collect()
 }

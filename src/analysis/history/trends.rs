@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 
 use itertools::Itertools;
 
-use super::sample::Value;
+use super::sample::{Sample, Value};
 use crate::analysis::Shift;
 use crate::model::stats::{median, rounded, standard_error};
-use crate::model::{Point, Series, Shortfall, Test, Trend};
+use crate::model::{GpuId, Point, Series, Shortfall, Test, Trend};
 
 /// Two runs are a matter for `diff`.
 const MIN_RUNS: usize = 3;
@@ -15,16 +15,29 @@ const MIN_RUNS: usize = 3;
 const MAX_WINDOW: usize = 10;
 const MAX_POINTS: usize = 120;
 
+type ByTest = BTreeMap<Test, Vec<(i64, Value)>>;
+
 #[derive(Default)]
 pub struct Trends {
-    by_test: BTreeMap<Test, Vec<(i64, Value)>>,
+    /// A figure depends on the partners that a run had, so runs on other sets of GPUs are kept apart.
+    by_gpus: BTreeMap<Vec<GpuId>, ByTest>,
     /// Figures before this second are of another slot or host, and are plotted but not compared.
     moved_s: Option<i64>,
 }
 
 impl Trends {
-    pub fn add(&mut self, time_s: i64, values: &[Value]) {
-        values.iter().for_each(|&value| self.by_test.entry(value.test).or_default().push((time_s, value)));
+    pub fn add(&mut self, sample: &Sample, values: &[Value]) {
+        for &value in values {
+            let by_test = self.by_gpus.entry(sample.gpus.clone()).or_default();
+            by_test.entry(value.test).or_default().push((sample.time.as_second(), value));
+        }
+    }
+
+    /// The runs on the largest set of GPUs that ran often enough, or on the set that ran most.
+    fn usual(&self) -> impl Iterator<Item = (&Test, &Vec<(i64, Value)>)> {
+        let runs = |by_test: &ByTest| by_test.values().map(Vec::len).max().unwrap_or(0);
+        let usual = self.by_gpus.iter().max_by_key(|(gpus, it)| (runs(it).min(MIN_RUNS), gpus.len(), runs(it)));
+        usual.into_iter().flat_map(|(_, by_test)| by_test)
     }
 
     pub fn note_a_move(&mut self, time_s: i64) {
@@ -41,15 +54,14 @@ impl Trends {
             let series = Series { test, ..place.clone() };
             Some(Shift { series, measured, expected, noise: early_noise.hypot(late_noise), tolerance })
         };
-        self.by_test.iter().filter_map(shift).collect()
+        self.usual().filter_map(shift).collect()
     }
 
     /// One test of each path: the one that declined, or else the one that ran most often.
-    pub fn finish(self, declines: &[Shortfall]) -> Vec<Trend> {
+    pub fn finish(&self, declines: &[Shortfall]) -> Vec<Trend> {
         let has_declined = |test: &Test| declines.iter().any(|decline| decline.series.test == *test);
-        let best_first =
-            self.by_test.into_iter().sorted_by_key(|(test, all)| (!has_declined(test), usize::MAX - all.len()));
-        let trend = |(test, all): (Test, Vec<(i64, Value)>)| {
+        let best_first = self.usual().sorted_by_key(|(test, all)| (!has_declined(test), usize::MAX - all.len()));
+        let trend = |(&test, all): (&Test, &Vec<(i64, Value)>)| {
             let points = all.iter().map(|(time_s, value)| Point(*time_s, value.measured)).collect_vec();
             Trend { test, points: thinned(&points, f64::min) }
         };

@@ -4,6 +4,7 @@
 mod name;
 mod thinning;
 
+use std::collections::HashSet;
 use std::fs;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
@@ -11,7 +12,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use itertools::Itertools;
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use nix::unistd::{AccessFlags, access};
 
 use self::name::{Name, checksum};
@@ -19,12 +20,17 @@ use super::files::{TEMPORARY_PREFIX, file_name_of, write_under_a_free_name};
 use super::{redaction, watchdog};
 use crate::analysis::compare::digest;
 use crate::analysis::counters::{as_previous, totals_in};
-use crate::model::{Bundle, NoComparison, Node, Origin, Previous, Severity, Sourced};
+use crate::host::system::boot_id;
+use crate::model::{Bundle, Counted, NoComparison, Origin, Previous, Severity, Sourced};
 use crate::parse::{self, input};
 use crate::report::{self, Format};
 
 /// Runs on different GPUs of one node take turns, so the newest record need not hold every part.
-const MAX_READ: usize = 16;
+const MAX_READ: usize = 64;
+/// Machines that share a name also share a folder, so one record of another boot does not end the search.
+const MAX_OF_OTHER_BOOTS: usize = 4;
+/// A record that is dated further ahead was saved by a wrong clock.
+const CLOCK_ERROR: SignedDuration = SignedDuration::from_hours(1);
 /// A temporary file of this age is what a killed run left.
 const ABANDONED: Duration = Duration::from_secs(24 * 3600);
 
@@ -64,17 +70,30 @@ impl Records {
             Ok(names) => names,
             Err(error) => return vec![unreadable(&self.folder, error)],
         };
-        let (boot_id, mut found) = (
-            crate::host::read_trimmed(crate::host::system_path("/proc/sys/kernel/random/boot_id")),
-            Vec::<Sourced<Previous>>::new(),
-        );
-        for path in names.iter().rev().take(MAX_READ).map(|name| self.path(name)) {
-            let has_one = found.iter().any(|it| it.obstacle.is_none());
-            match read(&path, boot_id.as_deref()) {
-                Ok(Some(previous)) if !has_one || adds_to(&found, &previous) => found.push(previous),
+        let (mut found, mut states, mut other_boots) = (Vec::<Sourced<Previous>>::new(), HashSet::new(), 0);
+        for name in names.iter().rev() {
+            if states.len() + found.len() >= MAX_READ || other_boots >= MAX_OF_OTHER_BOOTS {
+                break;
+            }
+            // A record of the same state has judged the same parts.
+            if states.contains(&name.state) {
+                continue;
+            }
+            let path = self.path(name);
+            match read(&path) {
+                Ok((previous, has_all_gpus)) => {
+                    states.insert(name.state);
+                    if previous.boot.id != boot_id() {
+                        other_boots += 1;
+                    } else if adds_to(&found, &previous) {
+                        found.push(previous);
+                        if has_all_gpus {
+                            break;
+                        }
+                    }
+                }
                 // One that another run has just thinned out is not damaged.
-                Err(error) if !has_one && path.exists() => found.push(unreadable(&path, error)),
-                _ => {}
+                Err(error) => found.extend(path.exists().then(|| unreadable(&path, error))),
             }
         }
         found.into_iter().pad_using(1, |_| obstacle(&self.folder, NoComparison::FirstRecord)).collect()
@@ -85,8 +104,8 @@ impl Records {
         let json = report::render(&*redaction::bundle(bundle)?, Format::Json, None);
         let names = watchdog::writing(|| self.names()).unwrap_or_default();
         watchdog::writing(|| self.thin(&names));
-        // The newest record must sort last, also after the clock was set back.
-        let micros = names.last().map_or(0, |last| last.time.as_microsecond() + 1);
+        // The newest record must sort last, also after the clock was set back a little.
+        let micros = names.last().filter(|last| is_plausible(last)).map_or(0, |last| last.time.as_microsecond() + 1);
         let (state, content) = (state(bundle), checksum(json.as_bytes()));
         let paths = (micros.max(Timestamp::now().as_microsecond())..).map_while(|micros| {
             let (time, command) = (Timestamp::from_microsecond(micros).ok()?, bundle.command.to_string());
@@ -107,10 +126,13 @@ impl Records {
         Ok(files.filter_map(|entry| Some((entry.file_name().into_string().ok()?, entry))))
     }
 
-    /// Oldest first.
+    /// Oldest first. Those that a wrong clock has dated ahead count as the oldest.
     fn names(&self) -> Result<Vec<Name>> {
         match self.files() {
-            Ok(files) => Ok(files.filter_map(|(name, _)| Name::parse(&name)).sorted().collect()),
+            Ok(files) => Ok(files
+                .filter_map(|(name, _)| Name::parse(&name))
+                .sorted_by_cached_key(|it| (is_plausible(it), it.clone()))
+                .collect()),
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(Vec::new()),
             Err(error) => Err(error).with_context(|| format!("cannot read {}", self.folder.display())),
         }
@@ -141,17 +163,28 @@ pub fn saved_at(path: &Path) -> Option<Timestamp> {
     named.or_else(|| path.metadata().ok()?.modified().ok()?.try_into().ok())
 }
 
-/// `None` for a record of another boot.
-fn read(path: &Path, boot_id: Option<&str>) -> Result<Option<Sourced<Previous>>> {
+/// Also tells whether the record judged every GPU of the machine.
+fn read(path: &Path) -> Result<(Sourced<Previous>, bool)> {
     let bundle = parse::bundle::load(path)?;
-    let Some(node) = bundle.nodes.first() else { return Ok(None) };
+    let node = bundle.nodes.first().with_context(|| format!("{} holds no node's evidence", path.display()))?;
     let mut previous = as_previous(&bundle, node, &path.display().to_string(), false);
-    if bundle.redacted.is_some() && previous.boot.id == boot_id.map(redaction::text) {
+    reveal_own_boot(&mut previous, &bundle);
+    let judged = previous.totals.iter().filter(|totals| totals.of == Counted::Gpu).count();
+    let has_all_gpus = judged > 0 && judged >= node.facts.pci.iter().filter(|device| device.is_gpu()).count();
+    Ok((previous, has_all_gpus))
+}
+
+/// Lets a run be compared with a redacted bundle of the same boot.
+pub fn reveal_own_boot(previous: &mut Previous, source: &Bundle) {
+    if source.redacted.is_some() && previous.boot.id == boot_id().as_deref().map(redaction::pseudonym) {
         // Pseudonyms do not match the real UUIDs, but within one boot a bus id names the part too.
-        previous.boot.id = boot_id.map(String::from);
+        previous.boot.id = boot_id();
         previous.totals.iter_mut().for_each(|totals| totals.uuid = None);
     }
-    Ok(Some(previous).filter(|previous| previous.boot.id.as_deref() == boot_id && !previous.totals.is_empty()))
+}
+
+fn is_plausible(name: &Name) -> bool {
+    name.time.duration_since(Timestamp::now()) < CLOCK_ERROR
 }
 
 fn adds_to(found: &[Sourced<Previous>], older: &Previous) -> bool {
@@ -162,10 +195,9 @@ fn adds_to(found: &[Sourced<Previous>], older: &Previous) -> bool {
 fn state(bundle: &Bundle) -> u32 {
     let raised = bundle.findings.iter().filter(|finding| finding.severity > Severity::Info);
     let mut words = raised.map(|it| format!("{} {}", it.rule, it.subjects.iter().join(" "))).collect_vec();
-    for node @ Node { facts, .. } in &bundle.nodes {
-        words.extend(facts.system.iter().filter_map(|system| system.boot_id.clone()));
-        words.extend(facts.gpus.iter().filter_map(|gpu| gpu.uuid.clone()));
-        words.extend(facts.nics.iter().filter_map(|nic| nic.guid.clone()));
+    for node in &bundle.nodes {
+        let judged = as_previous(bundle, node, "", false).fact;
+        words.extend(judged.totals.into_iter().filter_map(|totals| totals.uuid).chain(judged.boot.id));
         words.extend(digest::of(node, &bundle.request).software.into_values());
     }
     checksum(words.into_iter().sorted().dedup().join("\n").as_bytes())

@@ -17,7 +17,7 @@ pub struct Name {
     pub time: Timestamp,
     pub command: String,
     pub status: Status,
-    /// A checksum of the faults, the parts, the software and the boot. It differs if any of them changed.
+    /// A checksum of the faults, the parts that were judged, the software and the boot. It differs if any of them changed.
     pub state: u32,
     /// A checksum of the file, which proves that fabcheck wrote it.
     pub content: u32,

@@ -18,12 +18,13 @@ const SPACING: [(i64, i64); 3] = [(7 * DAY_S, HOUR_S), (400 * DAY_S, DAY_S), (36
 
 /// Takes the records oldest first, and gives the indices of those to delete.
 pub fn surplus(names: &[Name]) -> Vec<usize> {
-    let Some(newest) = names.last() else { return Vec::new() };
+    // Ages count from the oldest of the newest, so that a few runs with a wrong clock make nothing old.
+    let Some(reference) = names.iter().nth_back(NEWEST - 1) else { return Vec::new() };
     let (mut states, mut stretches) = (HashMap::new(), HashSet::new());
     let mut marks = Vec::new();
     for Name { time, command, status, state, .. } in names {
         let is_change = states.insert(command, (status, state)) != Some((status, state));
-        let age_s = newest.time.as_second() - time.as_second();
+        let age_s = reference.time.as_second() - time.as_second();
         let spacing = SPACING.into_iter().find(|&(up_to_s, _)| age_s <= up_to_s);
         let begins_a_stretch = spacing
             .is_some_and(|(_, every_s)| stretches.insert((command, status, every_s, time.as_second() / every_s)));
@@ -76,7 +77,7 @@ mod tests {
             ..5005 => (Status::Pass, 0),
             _ => (Status::Pass, 2),
         });
-        assert!((800..850).contains(&names.len()), "{}", names.len());
+        assert!((800..880).contains(&names.len()), "{}", names.len());
         assert!([0, 1001, 1002, 1003, 1004, 5005].into_iter().all(|probe| has(&names, probe)));
         assert!(names.windows(2).all(|pair| pair[1].time.as_second() - pair[0].time.as_second() <= DAY_S));
     }

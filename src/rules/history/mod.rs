@@ -88,7 +88,7 @@ fn faults(owner: &Owner, episodes: &[Episode], latest: jiff::Timestamp) -> Vec<F
             format!("Take the steps in that record's own report: fabcheck report {}", shell_quoted(&episode.file));
         let general = run_incomplete::RULE.finding(severity, format!("{} {when}: {}", owner.name, fault.message));
         let finding = Finding { rule: fault.rule.clone(), ..general }.only_step(step).about(owner.subjects(episode));
-        finding.brief(when).action(if episode.open { fault.action } else { Action::None })
+        finding.brief(&fault.message).action(if episode.open { fault.action } else { Action::None })
     };
     let standing = recent.iter().copied().filter(|episode| episode.open).map(finding);
     let over = recent.iter().copied().filter(|episode| !episode.open && repeated.is_none());
@@ -160,6 +160,6 @@ pub fn complete(bundle: &mut Bundle) {
     if bundle.verdict.status == Status::Pass && bundle.findings.iter().all(|it| it.original_severity.is_none()) {
         let records = plural(history.hosts.iter().map(|host| host.seen.records).sum(), "record");
         let traffic = if bundle.verdict.traffic { "" } else { "; not every host has run traffic" };
-        bundle.verdict.summary = format!("{records} show no recent failure and no decline{traffic}");
+        bundle.verdict.summary = format!("no recent failure and no decline in {records}{traffic}");
     }
 }

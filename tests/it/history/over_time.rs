@@ -25,7 +25,7 @@ fn fails(part: &str) -> impl Fn(&mut Value) {
 }
 
 fn probe(bundle: &mut Value) {
-    (bundle["command"], bundle["verdict"]["traffic"]) = (json!("probe"), json!(false));
+    (bundle["command"], bundle["request"]["stages"]) = (json!("probe"), json!([]));
 }
 
 fn reboot(bundle: &mut Value) {
@@ -59,8 +59,33 @@ fn one_failure_among_passes_is_no_pass_and_a_lasting_one_counts_once() {
     history(&[&[&pass], &[&bad], &[&pass]]).1.assert("warn", &["data-corruption"], &["gpu:1"]);
     // A probe moves no data, so it cannot show that the fault is gone.
     history(&[&[&bad], &[&probe], &[&bad], &[&probe]]).1.assert("fail", &["data-corruption"], &["gpu:1"]);
+    let fewer_stages = |bundle: &mut Value| bundle["request"]["stages"] = json!(["gpu", "nccl"]);
+    let fewer_gpus = |bundle: &mut Value| bundle["request"]["gpus"] = json!(["1"]);
+    let ended_early = |bundle: &mut Value| bundle["nodes"][0]["ending"] = json!("convicted");
+    history(&[&[&bad], &[&fewer_stages], &[&fewer_gpus], &[&ended_early]]).1.assert(
+        "fail",
+        &["data-corruption"],
+        &["gpu:1"],
+    );
     let long_ago = |bundle: &mut Value| bundle["time"] = json!("2026-01-01T00:00:00Z");
     history(&[&[&bad, &long_ago], &[&pass]]).1.assert("pass", &[], &[]);
+}
+
+#[test]
+fn a_second_fault_beside_a_lasting_one_is_followed_but_not_counted_and_can_be_waived() {
+    let link_down = |bundle: &mut Value| {
+        let mut finding = json!({"rule": "nvlink-down", "severity": "fail", "subjects": ["gpu:1"], "message": "down"});
+        (finding["evidence"], finding["next_steps"], finding["action"]) = (json!([]), json!([]), json!("reset"));
+        bundle["findings"].as_array_mut().unwrap().push(finding);
+    };
+    let (folder, report) = history(&[&[&probe, &link_down], &[&fails("gpu:1"), &link_down], &[&probe, &reboot]]);
+    report.assert("fail", &["data-corruption", "nvlink-down"], &["gpu:1"]);
+    let bus_id = report.0["parts"]["gpu:1"]["bus_id"].as_str().unwrap();
+    let waiver = format!(
+        "rule = 'data-corruption'\nsubject = 'node:node0/gpu:{bus_id}'\nreason = 'known'\nexpires = 2999-01-01"
+    );
+    folder.write("site.toml", format!("[[waivers]]\n{waiver}"));
+    assert_eq!(folder.run("history log --policy site.toml --format json").report().rules(), ["nvlink-down"]);
 }
 
 #[test]
@@ -118,6 +143,8 @@ fn a_slow_decline_and_a_new_driver_are_shown() {
     report.assert("warn", &["regression"], &["gpu:2"]);
     assert!(report.0["findings"][1]["message"].as_str().unwrap().ends_with("to 999.1 on 2027-01-12 00:00"));
     history(&[&[], &[&slower(0.9)], &[&slower(0.99)]]).1.assert("pass", &[], &[]);
+    let other_partners = |bundle: &mut Value| bundle["request"]["gpus"] = json!(["2", "3"]);
+    history(&[&[], &[], &[&slower(0.5), &other_partners]]).1.assert("pass", &[], &[]);
 }
 
 #[test]

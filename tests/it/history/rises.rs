@@ -30,6 +30,12 @@ fn a_run_on_other_gpus_leaves_a_rise_to_the_next() {
     let folder = Folder::new();
     record(&folder, HEALTHY, "");
     assert_eq!(record(&folder, &with(RECOVERIES), "--gpus 0,1").status(), "pass");
+    let newest = records(&folder, "node0").pop().unwrap();
+    let (first_half, second_half) = newest.to_str().unwrap().split_once("Z-").unwrap();
+    for microsecond in 0..80 {
+        let name = format!("{}9999{microsecond:02}Z-{second_half}", &first_half[..first_half.len() - 6]);
+        std::fs::copy(&newest, name).unwrap();
+    }
     record(&folder, &with(RECOVERIES), "--gpus 2,3").assert("fail", &["nvlink-errors"], &["gpu:2"]);
 }
 
@@ -39,6 +45,16 @@ fn a_new_xid_fails_however_old_and_is_then_known() {
     record(&folder, HEALTHY, "");
     record(&folder, &xid, "--since 1s").assert("fail", &["gpu-memory-error"], &["gpu:3"]);
     assert_eq!(record(&folder, &xid, "").status(), "pass");
+    // A baseline is no report that anyone has acted on.
+    folder.simulate(&xid, "probe --out old.json");
+    assert_eq!(folder.simulate(&xid, "probe --baseline old.json --format json").report().status(), "warn");
+}
+
+#[test]
+fn a_port_that_went_down_warns_until_it_is_up() {
+    let (folder, down) = (Folder::new(), with("kind = 'nic-down', nics = ['mlx5_1']"));
+    let statuses = [HEALTHY, &down, &down, &down, HEALTHY].map(|it| record(&folder, it, "").status().to_owned());
+    assert_eq!(statuses, ["pass", "warn", "warn", "warn", "pass"]);
 }
 
 #[test]
@@ -51,6 +67,15 @@ fn redacted_records_compare_and_name_nobody() {
     let stored = records(&folder, risen.0["host"].as_str().unwrap()).pop().unwrap();
     let text = format!("{} {}", stored.display(), std::fs::read_to_string(&stored).unwrap());
     assert!(!text.contains("node4711") && !text.contains(uuid.as_str().unwrap()));
+}
+
+#[test]
+fn a_nodes_own_records_do_not_clear_a_fault_across_nodes() {
+    let (folder, slow) = (Folder::new(), with("kind = 'slow', path = 'net', factor = 0.3, node = 1"));
+    folder.simulate(&format!("nodes = 3\n{slow}"), "cluster --skip gpu,p2p,rdma --record log --out all.json");
+    folder.simulate(&format!("host = 1\n{HEALTHY}"), "run --record log");
+    let report = folder.run("history log all.json --format json").report();
+    assert_eq!((report.status(), report.suspects()), ("fail", vec!["node:node1"]));
 }
 
 #[test]
@@ -113,7 +138,7 @@ fn every_kind_of_counter_is_judged_against_a_baseline() {
 #[test]
 fn a_probe_judges_its_baseline_and_exports_counters_links_and_sensors() {
     let folder = Folder::new();
-    folder.simulate(HEALTHY, "probe --out old.json");
+    folder.simulate(HEALTHY, "probe --out old.json --redact");
     let report = folder.simulate(&with(RECOVERIES), "probe --baseline old.json --out now.prom --format json").report();
     report.assert("fail", &["nvlink-errors", "regression"], &["gpu:2"]);
     let metrics = folder.read("now.prom");

@@ -63,8 +63,8 @@ fn down(scope: &Scope, ports: &[&Sourced<Nic>], nic: &Nic) -> Option<Finding> {
         (Severity::Fail, format!("although {asker} asks for it"))
     } else if let Some(gpu) = scope.gpus.iter().find(|gpu| is_deprived(scope, ports, gpu, nic)) {
         (Severity::Warn, format!("which leaves GPU {} without the near adapter that the others have", gpu.id))
-    } else if let Some(rise) = rises(scope, nic).iter().find(|rise| rise.was_up && rise.period == Period::SinceRecord) {
-        (Severity::Warn, format!("and went down {}", rise.period))
+    } else if rises(scope, nic).iter().any(|rise| rise.was_up && rise.period == Period::SinceRecord) {
+        (Severity::Warn, "and was up in an earlier record".into())
     } else if lacks_subnet_manager(nic) {
         (Severity::Warn, "although its cable has a link".into())
     } else if scope.node.is_live() && is_whole_network_down(ports, nic) {
