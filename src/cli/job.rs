@@ -4,7 +4,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
 
-use super::live::{self, Console, LiveFlags, Session, finish_hook, positive_seconds};
+use super::console::Console;
+use super::live::{self, LiveFlags, Session, finish_hook, positive_seconds};
 use super::output::{BadNodes, OutputFlags};
 use super::{Exit, redaction};
 use crate::cluster::client::Client;

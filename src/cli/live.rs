@@ -1,28 +1,21 @@
-//! What the commands that look at this machine share: their flags, signals, progress and output.
+//! What the commands that look at this machine share: their flags, signals and ending.
 
-use std::io::Write;
 use std::path::PathBuf;
-use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use indicatif::ProgressBar;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
-use super::baseline::{BaselineFlags, Earlier};
+use super::baseline::BaselineFlags;
+use super::console::{Console, exit_of_hook};
 use super::flags::{JudgeFlags, seconds};
 use super::output::{Output, OutputFlags, complain};
 use super::record::Records;
-use super::sweep_output::SweepOutput;
-use super::{Exit, drop_in, redaction, watchdog};
-use crate::model::{Action, Bundle, Command, Gpu, Limits, RankDevice, Request, Stage, Status};
-use crate::plan::{self, Round};
-use crate::report::Format;
-use crate::supervise::{self, News, Observer, Program, Supervisor};
+use super::{Exit, drop_in, watchdog};
+use crate::model::{Bundle, Command, Gpu, Limits, Request, Stage, Status};
+use crate::supervise::{self, Program, Supervisor};
 use crate::{rules, sys};
 
 const PROBE_TIMEOUT_S: f64 = 180.0;
-/// How often a soak's progress gets a line of its own, where there is no terminal to draw on.
-const PROGRESS_LINE_INTERVAL: Duration = Duration::from_secs(60);
 
 #[derive(clap::Args)]
 pub struct LiveFlags {
@@ -135,79 +128,6 @@ fn gpu_name(text: &str) -> Result<String, String> {
 
 pub type Session = supervise::Session<Console>;
 
-/// Where a live run shows its progress and its result.
-pub struct Console {
-    pub output: Output,
-    pub hook: bool,
-    baseline: Earlier,
-    records: Option<Records>,
-    sweep_json: Option<PathBuf>,
-    sweep: Option<SweepOutput>,
-    progress: ProgressBar,
-    last_progress_line: Instant,
-}
-
-impl Console {
-    /// Saves one node's judged bundle, once. A failure to do so leaves the verdict and its exit code as they are.
-    fn record(&mut self, bundle: &Bundle) {
-        let Some(records) = self.records.take() else { return };
-        watchdog::would_exit(if self.hook { exit_of_hook(bundle) } else { bundle.verdict.status.into() });
-        self.output.record = records.save(bundle).inspect_err(complain).ok();
-    }
-
-    fn show_progress(&mut self, progress: &str) {
-        if !self.progress.is_hidden() {
-            self.progress.set_message(progress.to_owned());
-        } else if !self.hook && self.last_progress_line.elapsed() >= PROGRESS_LINE_INTERVAL {
-            self.last_progress_line = Instant::now();
-            // A closed pipe must not end the soak.
-            drop(writeln!(redaction::Stderr, "{progress}"));
-        }
-    }
-}
-
-impl Observer for Console {
-    fn round_starts(&mut self, round: &Round) {
-        if !self.progress.is_hidden() {
-            self.progress.enable_steady_tick(Duration::from_millis(100));
-            self.progress.set_message(redaction::text(&round.first().map(plan::Task::describe).unwrap_or_default()));
-        }
-    }
-
-    fn sweep_starts(&mut self, bundle: &Bundle, ranks: Option<Vec<RankDevice>>) {
-        let (takes_text, json) = (self.output.format == Format::Text, self.sweep_json.take());
-        self.sweep = self.progress.suspend(|| SweepOutput::start(bundle, ranks, takes_text, json));
-        self.output.has_printed_rows = self.sweep.as_ref().is_some_and(SweepOutput::has_printed);
-    }
-
-    fn hears(&mut self, news: News) {
-        match (news, &mut self.sweep) {
-            (News::Progress(progress), _) => self.show_progress(&progress),
-            (News::Row(row), Some(sweep)) => self.progress.suspend(|| sweep.add(*row)),
-            (News::Log { pid, lines }, Some(sweep)) if !lines.is_empty() => {
-                self.progress.suspend(|| sweep.log(pid, lines))
-            }
-            _ => {}
-        }
-    }
-
-    fn save(&mut self, bundle: &mut Bundle) -> Result<()> {
-        if self.hook || !self.output.keeps_a_bundle() {
-            return Ok(());
-        }
-        rules::judge(bundle);
-        self.output.save_bundle(bundle)
-    }
-
-    fn withdraw(&mut self) {
-        self.output.withdraw_bundles();
-    }
-
-    fn workers_ended(&mut self) {
-        self.progress.finish_and_clear();
-    }
-}
-
 pub fn start(command: Command, request: Request, output: Output, hook: bool) -> Result<Session> {
     let interrupted = watchdog::interrupted();
     // Under nohup, a run outlasts its terminal.
@@ -219,12 +139,7 @@ pub fn start(command: Command, request: Request, output: Output, hook: bool) -> 
     sys::process::keep_exit_statuses();
     let started = watchdog::start(request.limits.timeout_s, hook);
     let supervisor = Supervisor::new(Program::this_binary(), &request, started, interrupted);
-    // It draws only on a terminal, and would tear log lines.
-    let progress =
-        if tracing::enabled!(tracing::Level::DEBUG) { ProgressBar::hidden() } else { ProgressBar::new_spinner() };
-    let (baseline, records, sweep_json, sweep) = Default::default();
-    let console = Console { output, hook, baseline, records, sweep_json, sweep, progress, last_progress_line: started };
-    Ok(Session::new(super::new_bundle(command, request), supervisor, console))
+    Ok(Session::new(super::new_bundle(command, request), supervisor, Console::new(output, hook)))
 }
 
 /// A task of a job records its own node. What ran across the nodes is in rank 0's bundle.
@@ -256,10 +171,6 @@ pub fn finish(mut session: Session) -> Result<Exit> {
     let exit = output.finish(&bundle)?;
     let stands_in = bundle.request.stands_in();
     written.map(|()| if stands_in { drop_in::exit(&bundle) } else { exit })
-}
-
-fn exit_of_hook(bundle: &Bundle) -> Exit {
-    if bundle.verdict.action >= Action::Reset { Exit::Fault } else { Exit::Fine }
 }
 
 /// Any exit code but 0 drains the node, and a full disk is no reason to.

@@ -4,6 +4,7 @@ mod baseline;
 mod bundles;
 mod cluster;
 mod completions;
+mod console;
 mod diff;
 mod drop_in;
 mod env;

@@ -10,7 +10,7 @@ use super::history::{self, repeat_offender};
 use super::{Area, CheckOutcome};
 use crate::analysis::Comparison;
 use crate::analysis::compare::baseline;
-use crate::model::{Bundle, CheckResult, Finding, Status};
+use crate::model::{Bundle, CheckResult, Finding, RuleId, Severity, Status};
 
 pub static AREA: Area = Area {
     title: "Comparison",
@@ -38,7 +38,14 @@ pub fn inspect(bundle: &Bundle, findings: &mut Vec<Finding>, checks: &mut Vec<Ch
     }
     bundle.history.iter().for_each(|all| history::inspect(all, findings, checks));
     if let Some(fleet) = &bundle.fleet {
-        findings.extend(fleet_results::inspect(fleet, checks));
+        // A cluster has compared its nodes' software already, and the fleet does so again.
+        let is_repeated = |finding: &Finding| {
+            let has_drifted =
+                |name: Option<&str>| fleet.nodes.iter().any(|node| Some(&*node.name) == name && !node.drift.is_empty());
+            (&finding.rule, finding.severity) == (&RuleId::ConfigDrift, Severity::Warn)
+                && finding.subjects.iter().all(|part| has_drifted(part.node()))
+        };
+        findings.extend(fleet_results::inspect(fleet, checks).into_iter().filter(|it| !is_repeated(it)));
         findings.extend(fleet_outlier::inspect(fleet, checks));
         findings.extend(config_drift::within_fleet(fleet, checks));
     }

@@ -113,6 +113,7 @@ fn a_part_is_followed_to_another_host_and_its_successor_is_not_blamed() {
 
     let moved = |bundle: &mut Value| {
         bundle["nodes"][0]["name"] = json!("kestrel-9");
+        facts(bundle, "system")[0]["boot_id"] = json!("its own");
         let gpus = facts(bundle, "gpus");
         let traveller = gpus[1].clone();
         for (index, gpu) in gpus.iter_mut().enumerate() {

@@ -32,6 +32,15 @@ fn old_driver() -> Value {
 }
 
 #[test]
+fn a_clusters_drift_is_reported_once() {
+    let fault = "{ kind = 'firmware', node = 2, version = '92.00.00.00.01', gpus = [1] }";
+    let folder = Folder::new();
+    let scenario = format!("machine = 'a100-sxm-4'\nnodes = 3\nfault = [{fault}]");
+    folder.simulate(&scenario, "cluster --skip gpu,p2p,rdma --out all.json");
+    folder.run("fleet all.json --format json").report().assert("warn", &["config-drift"], &["node:node2"]);
+}
+
+#[test]
 fn an_even_fleet_passes_and_its_own_report_is_no_node() {
     let folder = fleet_with(&[]);
     assert_eq!(folder.run("fleet all --out all/fleet.json").code, Some(0));
