@@ -1,7 +1,7 @@
 use anyhow::Result;
 
 use super::{Exit, output};
-use crate::model::Bundle;
+use crate::model::JSON_SCHEMA;
 
 /// Print the JSON Schema of a bundle
 #[derive(clap::Args)]
@@ -9,5 +9,5 @@ use crate::model::Bundle;
 pub struct Args {}
 
 pub fn run(_: Args) -> Result<Exit> {
-    output::print(&format!("{:#}\n", schemars::schema_for!(Bundle).as_value())).map(|()| Exit::Fine)
+    output::print(JSON_SCHEMA).map(|()| Exit::Fine)
 }

@@ -3,6 +3,8 @@
 use super::*;
 
 pub const SCHEMA: u32 = 1;
+/// A test keeps this file current. The code that derives it from the types would add 0.9 MB to the binary.
+pub const JSON_SCHEMA: &str = include_str!("../../docs/bundle.schema.json");
 
 /// The command that made a bundle.
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash, strum::Display, strum::EnumString)]

@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use serde_json::Value;
 
 use crate::analysis::gpu_model;
-use crate::model::{Bundle, Node, RuleId};
+use crate::model::{JSON_SCHEMA, Node, RuleId};
 
 /// A name such as `root`, `gpu` or `12` identifies nobody, and replacing it would wreck the evidence.
 pub fn tells_something(name: &str) -> bool {
@@ -17,7 +17,7 @@ pub fn tells_something(name: &str) -> bool {
         terms.extend(gpu_model::names().map(|name| format!("{name} ")));
         terms += "tesla geforce rtx sxm nvl dgx hgx vm ";
         terms.extend(RuleId::known().map(|id| format!("{id} ")));
-        add_terms(schemars::schema_for!(Bundle).as_value(), &mut terms);
+        add_terms(&JSON_SCHEMA.parse().expect("it is valid"), &mut terms);
         let words = terms.split([' ', '-', '_']).chain(terms.split(' '));
         words.map(str::to_ascii_lowercase).collect()
     });

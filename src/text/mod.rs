@@ -110,6 +110,13 @@ pub fn minute(time: jiff::Timestamp) -> String {
     time.strftime("%Y-%m-%d %H:%M").to_string()
 }
 
+/// CRC-32, which tells whether something has changed and stays the same in every release.
+pub fn checksum(bytes: &[u8]) -> u32 {
+    let mut crc = flate2::Crc::new();
+    crc.update(bytes);
+    crc.sum()
+}
+
 /// Cuts a setting's value to a length that fits in a sentence.
 pub fn shorten(text: &str) -> String {
     const MAX_BYTES: usize = 80;

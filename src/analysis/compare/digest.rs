@@ -136,9 +136,7 @@ fn topology_file(file: &TopologyFile) -> String {
     let Some(text) = &file.text else {
         return if file.unread.is_some() { format!("{}, unread", file.path) } else { UNSET.into() };
     };
-    let mut checksum = flate2::Crc::new();
-    checksum.update(text.as_bytes());
-    format!("{}, CRC-32 {:08x}", file.path, checksum.sum())
+    format!("{}, CRC-32 {:08x}", file.path, crate::text::checksum(text.as_bytes()))
 }
 
 /// Leaves out the words that say which machine this is and where it boots from.

@@ -15,7 +15,7 @@ use itertools::Itertools;
 use jiff::{SignedDuration, Timestamp};
 use nix::unistd::{AccessFlags, access};
 
-use self::name::{Name, checksum};
+use self::name::Name;
 use super::files::{TEMPORARY_PREFIX, file_name_of, write_under_a_free_name};
 use super::{redaction, watchdog};
 use crate::analysis::compare::digest;
@@ -24,6 +24,7 @@ use crate::host::system::boot_id;
 use crate::model::{Bundle, Counted, NoComparison, Origin, Previous, Severity, Sourced};
 use crate::parse::{self, input};
 use crate::report::{self, Format};
+use crate::text::checksum;
 
 /// Runs on different GPUs of one node take turns, so the newest record need not hold every part.
 const MAX_READ: usize = 64;

@@ -9,16 +9,14 @@ use crate::model::{
 use crate::rules::run::run_incomplete;
 use crate::rules::traffic::low_bandwidth;
 use crate::rules::{Scope, inspect_node, merge};
-use crate::text::rate;
+use crate::text::{checksum, rate};
 
 const RUN_AGAIN: &str = "Run `fabcheck cluster`, or `fabcheck run` on the node, with this policy.";
 
 /// `None` if there are no floors.
 pub fn checksum_of_floors(request: &Request) -> Option<u32> {
     let floors = serde_json::to_vec(&request.policy.as_ref()?.floors).ok().filter(|json| json != b"{}")?;
-    let mut checksum = flate2::Crc::new();
-    checksum.update(&floors);
-    Some(checksum.sum())
+    Some(checksum(&floors))
 }
 
 pub fn inspect(bundle: &Bundle, findings: &mut Vec<Finding>) {

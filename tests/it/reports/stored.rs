@@ -23,7 +23,10 @@ const RECIPES: [(&str, &str, &str); 6] = [
 
 #[test]
 fn the_committed_schema_is_current() {
-    assert_current("docs/bundle.schema.json", &Folder::new().run("schema").stdout);
+    let derived = format!("{:#}\n", schemars::schema_for!(fabcheck::model::Bundle).as_value());
+    assert_current("docs/bundle.schema.json", &derived);
+    // The binary holds the file as it was when the build began.
+    assert!(crate::support::blessing() || Folder::new().run("schema").stdout == derived);
 }
 
 /// Only for a schema that has none: bundles that a release wrote are never replaced.
